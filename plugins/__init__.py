@@ -1,0 +1,1 @@
+"""A bad host costs users seconds, and never a job."""

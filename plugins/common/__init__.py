@@ -1,0 +1,1 @@
+"""All policy, and the machinery that the schedulers share. Imports no scheduler."""

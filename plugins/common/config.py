@@ -1,0 +1,137 @@
+"""What mulligan.yaml may say. config_file.py reads it."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, field
+
+from .paths import CONFIG_DIR
+from .policy.timing import LEASE_S, Limits
+
+SHORTEST_NATIVE_LEASE_S = 60
+LONGEST_NATIVE_LEASE_S = 65533  # the most that SlurmdTimeout holds
+_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9_.-]{0,251}[a-z0-9])?", re.IGNORECASE)
+
+
+class Seconds(float):
+    """A duration, written with its unit."""
+
+
+class BadValue(ValueError):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+
+
+class Ports(Struct, frozen=True):
+    """Not etcd's usual 2379 and 2380, which Debian's own etcd service takes."""
+
+    etcd_client: int = 7379
+    etcd_peer: int = 7380
+    watcher: int = 7381
+
+
+class ExistingEtcd(Struct, frozen=True):
+    endpoints: tuple[str, ...]
+    ca_file: str
+    cert_file: str
+    key_file: str
+
+
+class Failover(Struct, frozen=True):
+    lease_hosts: tuple[str, ...] = ()
+    etcd: ExistingEtcd | None = None
+    min_wait: Seconds = Seconds(3)
+    max_wait: Seconds = Seconds(180)
+    wait_fraction: float = 0.1
+    ports: Ports = field(default_factory=Ports)
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.lease_hosts or self.etcd)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(float(self.min_wait), float(self.max_wait), self.wait_fraction)
+
+
+class NativeTuning(Struct, frozen=True):
+    lease: Seconds | None = None
+
+
+class Config(Struct, frozen=True):
+    scheduler: Literal["slurm", "condor"]
+    controller: str
+    mode: Literal["enforce", "observe"] = "enforce"
+    failover: Failover = field(default_factory=Failover)
+    slurm: NativeTuning = field(default_factory=NativeTuning)
+    condor: NativeTuning = field(default_factory=NativeTuning)
+
+    @property
+    def observe(self) -> bool:
+        return self.mode == "observe"
+
+    @property
+    def native_lease_s(self) -> int | None:
+        lease = (self.slurm if self.scheduler == "slurm" else self.condor).lease
+        return None if lease is None else round(lease)
+
+
+class Setup(Struct, frozen=True):
+    """A valid config, and the folder that holds it and the keys."""
+
+    config: Config
+    folder: Path = CONFIG_DIR
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "mulligan.yaml"
+
+
+def check_config(config: Config) -> None:
+    """The rules that the types alone do not state."""
+    _check_host_name("controller", config.controller)
+    _check_store(config.failover)
+    _check_waits(config.failover)
+    for name, tuning in (("slurm", config.slurm), ("condor", config.condor)):
+        if tuning.lease is None:
+            continue
+        if name != config.scheduler:
+            raise BadValue(f"{name}.lease", f"the scheduler is {config.scheduler}. Set {config.scheduler}.lease")
+        if tuning.lease < SHORTEST_NATIVE_LEASE_S:
+            raise BadValue(f"{name}.lease", "under a minute, a restart of a daemon would end jobs. Set 1m or more")
+        if tuning.lease > LONGEST_NATIVE_LEASE_S:
+            raise BadValue(f"{name}.lease", "too long. Set 18h or less")
+
+
+def _check_host_name(key: str, name: str) -> None:
+    if not _HOST_NAME.fullmatch(name):
+        raise BadValue(key, f"{name!r} is not a host name. Write it as `hostname` prints it on that host")
+
+
+def _check_store(failover: Failover) -> None:
+    key, hosts = "failover.lease_hosts", failover.lease_hosts
+    for host in hosts:
+        _check_host_name(key, host)
+        if hosts.count(host) > 1:
+            raise BadValue(key, f"{host} is there twice. Name three or five different hosts")
+    if len(hosts) not in (0, 3, 5):
+        raise BadValue(key, f"has {len(hosts)}, but etcd needs a majority to outlive a failure. Name 3 or 5 hosts")
+    ports = (failover.ports.etcd_client, failover.ports.etcd_peer, failover.ports.watcher)
+    if len(set(ports)) < len(ports) or not all(0 < port < 65536 for port in ports):
+        raise BadValue("failover.ports", "give three different ports between 1 and 65535")
+    if failover.etcd:
+        if hosts:
+            raise BadValue("failover.etcd", "names an existing cluster, so remove failover.lease_hosts")
+        endpoints = failover.etcd.endpoints
+        if not endpoints or not all(re.fullmatch(r"https://[\w.-]+:\d{1,5}/?", url) for url in endpoints):
+            raise BadValue("failover.etcd.endpoints", "write each member as https://HOST:PORT")
+
+
+def _check_waits(failover: Failover) -> None:
+    if failover.min_wait < LEASE_S:
+        raise BadValue("failover.min_wait", f"a lease takes {LEASE_S} s to expire. Set {LEASE_S}s or more")
+    if failover.max_wait < failover.min_wait:
+        raise BadValue("failover.max_wait", f"is under min_wait. Raise it to {failover.min_wait:g}s or more")
+    if not 0 <= failover.wait_fraction <= 1:
+        raise BadValue("failover.wait_fraction", "is a share of the run time. Write a number from 0 to 1, such as 0.1")

@@ -1,0 +1,13 @@
+"""The exceptions that mulligan raises on purpose."""
+
+
+class MulliganError(Exception):
+    """Something that an admin can act on. The message names the cause and, where there is one, the fix."""
+
+
+class NoAnswer(MulliganError):
+    """A call to something outside failed or ran out of time. Its result is unknown, and it may have taken effect."""
+
+
+class Refused(NoAnswer):
+    """The host answered, but nothing listens on the port."""

@@ -1,0 +1,53 @@
+"""The watcher's endpoint, as guards and `doctor` call it. endpoint_server.py answers."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from ..config import Setup
+from ..errors import NoAnswer
+from ..keys import Keys
+from ..policy.records import Run, Verdict
+from .https import Server
+
+Reply = TypeVar("Reply")
+
+
+class Request(Struct):
+    host: str = ""
+    port: int = 0
+    jobs: Sequence[str] = ()
+
+
+class Health(Struct, frozen=True):
+    observe: bool
+    etcd_trouble: str
+    scheduler_trouble: str
+
+
+class WatcherClient:
+    def __init__(self, setup: Setup) -> None:
+        url = f"https://{setup.config.controller}:{setup.config.failover.ports.watcher}"
+        self._server = Server(url, Keys.of(setup).client_context(), timeout_s=3, connections=2)
+
+    def acknowledge(self, host: str) -> tuple[Verdict, ...]:
+        """Restarts the watcher's wait for this host, and returns the verdicts on it."""
+        return self._call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s=0.7)
+
+    def introduce(self, port: int) -> str:
+        """The address at which the watcher's probe of this port was answered."""
+        return self._call("/introduce", Request(port=port), str)
+
+    def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
+        return self._call("/describe", Request(host, jobs=jobs), list[Run])
+
+    def health(self) -> Health:
+        return self._call("/health", Request(), Health)
+
+    def _call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
+        try:
+            return msgspec.json.decode(self._server.post(path, request, timeout_s), type=kind)
+        except msgspec.DecodeError as error:
+            raise NoAnswer(f"the watcher's answer makes no sense: {error}") from None

@@ -1,0 +1,134 @@
+"""The few etcd calls that we need, through its JSON gateway. A gRPC client would double a guard's memory."""
+
+import ssl
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from ..errors import NoAnswer
+from .https import Server
+
+Reply = TypeVar("Reply")
+Clause = dict[str, Any]
+
+
+class Entry(Struct, frozen=True):
+    key: bytes
+    value: bytes = b""
+    mod_revision: int = 0
+    lease: int = 0
+
+
+class _Header(Struct):
+    revision: int = 0
+
+
+class _Range(Struct):
+    header: _Header
+    kvs: list[Entry] = []
+
+
+class _Transaction(Struct):
+    succeeded: bool = False
+
+
+class _Lease(Struct, rename="upper"):
+    id: int = 0
+    ttl: int = 0
+
+
+class _Renewal(Struct):
+    result: _Lease
+
+
+class Change(Struct):
+    kv: Entry
+    type: str = "PUT"
+
+
+class _Changes(Struct):
+    events: list[Change] = []
+    canceled: bool = False
+
+
+class _Watch(Struct):
+    result: _Changes
+
+
+def put(key: str, value: bytes, lease: int = 0) -> Clause:
+    return {"request_put": {"key": key.encode(), "value": value, "lease": str(lease)}}
+
+
+def delete(key: str) -> Clause:
+    return {"request_delete_range": {"key": key.encode()}}
+
+
+def written_at(key: str, revision: int) -> Clause:
+    """Revision 0 means absent."""
+    return {"key": key.encode(), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
+
+
+def exists(key: str) -> Clause:
+    return {"key": key.encode(), "target": "MOD", "result": "GREATER", "mod_revision": 0}
+
+
+class Etcd:
+    """A call that fails raises NoAnswer, and the next call goes to the next member."""
+
+    def __init__(self, urls: Sequence[str], context: ssl.SSLContext, timeout_s: float, connections: int = 1) -> None:
+        self._members = [Server(url, context, timeout_s, connections) for url in urls]
+        self._current = 0
+
+    def read_prefix(self, prefix: str) -> tuple[list[Entry], int]:
+        """Linearizable. Returns the entries and the revision that they were read at."""
+        reply = self._call("kv/range", _prefix(prefix), _Range)
+        return reply.kvs, reply.header.revision
+
+    def transact(self, when: Sequence[Clause], then: Sequence[Clause]) -> bool:
+        return self._call("kv/txn", {"compare": when, "success": then}, _Transaction).succeeded
+
+    def grant_lease(self, seconds: int) -> int:
+        return self._call("lease/grant", {"TTL": seconds}, _Lease).id
+
+    def renew_lease(self, lease: int) -> bool:
+        return self._call("lease/keepalive", {"ID": str(lease)}, _Renewal).result.ttl > 0
+
+    def watch_prefix(self, prefix: str, after_revision: int, timeout_s: float) -> Iterator[list[Change]]:
+        """Ends only by raising NoAnswer, which it does when nothing changes for `timeout_s`."""
+        index = self._current
+        request = {"create_request": _prefix(prefix) | {"start_revision": after_revision + 1}}
+        try:
+            for line in self._members[index].post_for_lines("/v3/watch", request, timeout_s):
+                changes = _decode(line, _Watch).result
+                if changes.canceled:
+                    break
+                yield changes.events
+            raise NoAnswer("etcd ended the watch")
+        finally:
+            self._leave(index)
+
+    def _call(self, path: str, body: object, kind: type[Reply]) -> Reply:
+        index = self._current
+        try:
+            return _decode(self._members[index].post(f"/v3/{path}", body), kind)
+        except NoAnswer:
+            self._leave(index)
+            raise
+
+    def _leave(self, index: int) -> None:
+        if self._current == index:
+            self._current = (index + 1) % len(self._members)
+
+
+def _prefix(prefix: str) -> Clause:
+    start = prefix.encode()
+    return {"key": start, "range_end": start[:-1] + bytes([start[-1] + 1])}
+
+
+def _decode(data: bytes, kind: type[Reply]) -> Reply:
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)  # the gateway writes integers as strings
+    except msgspec.DecodeError:
+        raise NoAnswer(f"etcd answered {data[:200].decode(errors='replace').strip()}") from None

@@ -1,0 +1,118 @@
+"""Sees each verdict through: into etcd, then the requeue, the restart and the host's return to service.
+
+etcd holds the stage that a verdict has reached, so a watcher that crashes takes up the work where it was.
+"""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .. import audit
+from ..policy.records import HostRecord, Scene, Stage, Verdict
+from ..scheduler import Queue
+from .probe import Prober
+from .roster import NEVER, Roster
+from .store import Store
+
+UNGUARDED_RETURN_S = 60
+"""A host that answers for this long, with no guard to clear it, is the scheduler's again."""
+
+
+class _Progress(Struct):
+    """Only saves repeating a step."""
+
+    since_s: float
+    hastened: bool = False
+    answering_since_s: float = NEVER
+    readmitted: bool = False
+
+
+class FollowUp:
+    def __init__(self, roster: Roster, queue: Queue, store: Store, prober: Prober, now: Callable[[], float]) -> None:
+        self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
+        self._progress: dict[str, _Progress] = {}
+        self.out_of_touch_s: dict[tuple[str, str, int], float] = {}
+        """Since when the scheduler has missed a run, by host, job and number."""
+
+    def step(self, name: str) -> float:
+        """Returns the seconds until the next step."""
+        intent = self._roster.intent(name)
+        if not (intent or self._roster.verdicts(name) or self._roster.record(name).verdicts):
+            return NEVER
+        if intent and self._store.decide(*intent):
+            audit.record("verdict", f"{name} is lost ({intent[0].reason}): moving {intent[0].labels}", logging.WARNING)
+        record = self._store.read(name)
+        self._roster.settle(name, record.verdicts)
+        pending = [verdict for verdict in record.verdicts if verdict.stage in (Stage.HELD, Stage.DECIDED)]
+        scene = self._queue.look(name) if pending else Scene(())
+        steps_s = [self._drop(v, scene) if v in pending else self._hasten(v) for v in record.verdicts]
+        again_s = min(steps_s, default=NEVER)
+        return self._take_back(name, record) if record.verdicts and again_s == NEVER else again_s
+
+    def keep_away(self) -> None:
+        """Tell the scheduler which hosts to send nothing to. Doing it during the wait saves a second after it."""
+        out = {v.host for v in self._roster.verdicts() if v.forced and not self._progress_of(v).readmitted}
+        self._queue.keep_away(out.union(self._roster.silent_hosts()))
+
+    def _drop(self, verdict: Verdict, scene: Scene) -> float:
+        progress, running = self._progress_of(verdict), verdict.still_running(scene)
+        if running and verdict.stage is Stage.HELD:
+            if any((verdict.host, run.job, run.number) in self.out_of_touch_s for run in running):
+                return 2
+            self._remove(verdict)
+            audit.record("withdrawn", f"{verdict.host}: the scheduler reaches {verdict.labels} again")
+            return 0
+        if running:
+            self.keep_away()
+            self._queue.drop(verdict, scene)
+            if verdict.still_running(self._queue.look(verdict.host)):
+                return min(self._now() - progress.since_s, 5) / 2
+        progress.since_s = self._now()
+        audit.record("requeued", f"the scheduler has taken {verdict.labels} off {verdict.host}")
+        self._store.update(replace(verdict, stage=Stage.DROPPED))
+        return 0
+
+    def _hasten(self, verdict: Verdict) -> float:
+        progress = self._progress_of(verdict)
+        since_drop_s = self._now() - progress.since_s
+        if verdict.forced and not progress.hastened:
+            progress.hastened = self._queue.hasten(verdict, since_drop_s)
+            if not progress.hastened:
+                return min(max(since_drop_s / 2, 0.25), 1)
+        return NEVER
+
+    def _take_back(self, name: str, record: HostRecord) -> float:
+        if any(verdict.stage is not Stage.CLEARED for verdict in record.verdicts):
+            return self._take_back_unguarded(name, record)
+        for verdict in record.verdicts:
+            self._queue.readmit(verdict)
+        for verdict in record.verdicts:
+            self._remove(verdict)
+        audit.record("returned", f"{name} is back, and its old copies are gone")
+        return 0
+
+    def _take_back_unguarded(self, name: str, record: HostRecord) -> float:
+        """The verdicts stay, so that a guard that comes later still kills what they name."""
+        out = [verdict for verdict in record.verdicts if not self._progress_of(verdict).readmitted]
+        if not out:
+            return NEVER
+        silence = self._roster.silence(name)
+        silent = silence is not None and silence.probing_since_s < NEVER
+        answers = not silent and (not record.terms or self._prober.accepts(record.terms.address, record.terms.port))
+        for verdict in out:
+            progress = self._progress_of(verdict)
+            progress.answering_since_s = min(progress.answering_since_s, self._now()) if answers else NEVER
+            if self._now() - progress.answering_since_s >= UNGUARDED_RETURN_S:
+                self._queue.readmit(verdict)
+                progress.readmitted = True
+                audit.record("returned", f"{name} is back, but no guard has cleared {verdict.labels}", logging.WARNING)
+        return 10
+
+    def _remove(self, verdict: Verdict) -> None:
+        self._store.remove(verdict)
+        self._progress.pop(verdict.id, None)
+
+    def _progress_of(self, verdict: Verdict) -> _Progress:
+        return self._progress.setdefault(verdict.id, _Progress(self._now()))

@@ -1,0 +1,41 @@
+"""A small record that outlives the process that keeps it."""
+
+import logging
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from .. import audit
+from ..errors import MulliganError
+from ..files import replace_file
+
+Notes = TypeVar("Notes")
+
+
+class Notebook(Generic[Notes]):
+    def __init__(self, path: Path, kind: type[Notes]) -> None:
+        self._path = path
+        self._kind = kind
+        self._failing = False
+
+    def load(self) -> Notes:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=self._kind)
+        except FileNotFoundError:
+            return self._kind()
+        except msgspec.DecodeError as error:
+            raise MulliganError(f"{self._path} is damaged ({error}). Move it away to start without it.") from None
+
+    def save(self, notes: Notes) -> None:
+        replace_file(self._path, msgspec.json.encode(notes), 0o600)
+
+    def try_to_save(self, notes: Notes) -> None:
+        """For notes that only help after a crash: a full disk must not stop the work itself."""
+        try:
+            self.save(notes)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                audit.record("trouble", f"cannot write {self._path}: {error.strerror}", logging.WARNING)
+            self._failing = True

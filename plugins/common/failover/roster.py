@@ -1,0 +1,150 @@
+"""What the watcher knows about each worker. Its lock is never held across a call to another host."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from .. import audit
+from ..policy.records import HostRecord, Verdict
+from ..policy.timing import brake_is_on, silent_since_s
+from .notebook import Notebook
+
+NEVER = math.inf
+
+
+class HostNotes(Struct, omit_defaults=True):
+    intent: Verdict | None = None
+    """A verdict that may or may not have reached etcd."""
+    intent_revision: int = 0
+    verdicts: tuple[Verdict, ...] = ()
+    answered_revision: int = 0
+    """Under these terms the host answered while its guard did not."""
+
+
+class WatcherNotes(Struct):
+    """What lets a watcher that restarts without etcd tell a guard the truth."""
+
+    format: int = 1
+    hosts: dict[str, HostNotes] = {}
+
+
+class Silence(Struct):
+    """One stretch without word from a guard. Any word from it ends the stretch, and a new object begins."""
+
+    record: HostRecord
+    since_s: float
+    probing_since_s: float = NEVER
+    next_look_s: float = -NEVER
+    said: str = ""
+
+
+class _Host(Struct):
+    record: HostRecord = HostRecord()
+    lease_gone_s: float = -NEVER
+    last_call_s: float = -NEVER
+
+
+class Roster:
+    def __init__(self, notebook: Notebook[WatcherNotes], now: Callable[[], float]) -> None:
+        """Bind the endpoint first: a guard that is refused counts on every wait starting later."""
+        self._notebook, self._now = notebook, now
+        self._notes = notebook.load()
+        self._started_s = now()
+        self._lock = threading.Lock()
+        self._hosts = {name: _Host() for name in self._notes.hosts}
+        self._silences: dict[str, Silence] = {}
+
+    def see(self, records: Mapping[str, HostRecord], complete: bool) -> list[str]:
+        """Take in what etcd holds, however stale. Returns the hosts to attend."""
+        with self._lock:
+            if complete:
+                records = dict.fromkeys(self._hosts, HostRecord()) | dict(records)
+            for name, record in records.items():
+                host = self._hosts.setdefault(name, _Host())
+                old, host.record = host.record, record
+                if record.revision != old.revision or bool(record.lease) != bool(old.lease):
+                    host.lease_gone_s = self._now()
+                    self._restart_wait(name, host)
+                    if name in self._silences:
+                        audit.record("lease-lost", f"{name} holds no lease", logging.WARNING)
+            return list(records)
+
+    def acknowledge(self, name: str) -> tuple[Verdict, ...]:
+        """A guard has called in place of renewing. A removed verdict may linger in the answer, but none is missing."""
+        with self._lock:
+            host, notes = self._hosts.setdefault(name, _Host()), self._notes_of(name)
+            host.last_call_s, notes.answered_revision = self._now(), 0
+            self._restart_wait(name, host)
+            known = (*([notes.intent] if notes.intent else []), *host.record.verdicts, *notes.verdicts)
+            return tuple({verdict.id: verdict for verdict in known}.values())
+
+    def record(self, name: str) -> HostRecord:
+        return self._hosts.get(name, _Host()).record
+
+    def silence(self, name: str) -> Silence | None:
+        return self._silences.get(name)
+
+    def silent_hosts(self) -> list[str]:
+        """Those that have missed a probe too."""
+        with self._lock:
+            return [name for name, silence in self._silences.items() if silence.probing_since_s < NEVER]
+
+    def brake_is_on(self) -> bool:
+        return brake_is_on(len(self.silent_hosts()), len(self._hosts))
+
+    def verdicts(self, name: str | None = None) -> list[Verdict]:
+        with self._lock:
+            notes = [self._notes_of(name)] if name else self._notes.hosts.values()
+            return [verdict for entry in notes for verdict in entry.verdicts]
+
+    def note_answer(self, name: str, silence: Silence) -> bool:
+        """The host answers though its guard does not, so nothing will freeze its jobs."""
+        with self._lock:
+            if self._silences.get(name) is not silence:
+                return False
+            del self._silences[name]
+            self._notes.hosts.setdefault(name, HostNotes()).answered_revision = silence.record.revision
+            self._notebook.try_to_save(self._notes)
+            return True
+
+    def intend(self, verdict: Verdict, silence: Silence) -> None:
+        """Unless the guard has just been heard. From here on, its calls are answered with the verdict."""
+        with self._lock:
+            if self._silences.get(verdict.host) is not silence:
+                return
+            notes = self._notes.hosts.setdefault(verdict.host, HostNotes())
+            notes.intent, notes.intent_revision = verdict, silence.record.revision
+            try:
+                self._notebook.save(self._notes)
+            except OSError:
+                notes.intent = None
+                raise
+
+    def intent(self, name: str) -> tuple[Verdict, int] | None:
+        notes = self._notes_of(name)
+        return (notes.intent, notes.intent_revision) if notes.intent else None
+
+    def settle(self, name: str, verdicts: tuple[Verdict, ...]) -> None:
+        """These are the host's verdicts, read from etcd after it gave a definite answer to any intent."""
+        with self._lock:
+            old = self._notes_of(name)
+            new = HostNotes(verdicts=verdicts, answered_revision=old.answered_revision)
+            if new != old:
+                self._notes.hosts[name] = new
+                if new == HostNotes():
+                    del self._notes.hosts[name]
+                self._notebook.try_to_save(self._notes)
+
+    def _restart_wait(self, name: str, host: _Host) -> None:
+        record = host.record
+        self._silences.pop(name, None)
+        lapsed = record.terms and record.terms.address and not record.lease
+        if lapsed and self._notes_of(name).answered_revision != record.revision:
+            since_s = silent_since_s(host.lease_gone_s, host.last_call_s, self._started_s)
+            self._silences[name] = Silence(record, since_s)
+
+    def _notes_of(self, name: str) -> HostNotes:
+        return self._notes.hosts.get(name) or HostNotes()

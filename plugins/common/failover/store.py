@@ -1,0 +1,129 @@
+"""The protocol's keys in etcd, and the transactions on them.
+
+/mulligan/hosts/HOST/terms          the guard's terms; they outlive its lease
+/mulligan/hosts/HOST/lease          there while the guard renews
+/mulligan/hosts/HOST/verdicts/ID
+/mulligan/pulse                     rewritten by the watcher, so that a quiet watch is a broken one
+"""
+
+import random
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from ..config import Setup
+from ..keys import etcd_context
+from ..policy.records import HostRecord, Terms, Verdict
+from ..policy.timing import LEASE_S
+from ..roles import is_this_host
+from .etcd import Change, Entry, Etcd, delete, exists, put, written_at
+
+_ROOT = "/mulligan/"
+_HOSTS = f"{_ROOT}hosts/"
+
+
+def member_urls(setup: Setup) -> list[str]:
+    failover = setup.config.failover
+    if failover.etcd:
+        return list(failover.etcd.endpoints)
+    return [f"https://{host}:{failover.ports.etcd_client}" for host in failover.lease_hosts]
+
+
+def open_store(setup: Setup, timeout_s: float, connections: int = 1, prefer_local: bool = False) -> "Store":
+    urls = member_urls(setup)
+    random.shuffle(urls)
+    if prefer_local:
+        urls.sort(key=lambda url: not is_this_host(url.split("/")[2].partition(":")[0]))
+    return Store(Etcd(urls, etcd_context(setup), timeout_s, connections))
+
+
+class Store:
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd = etcd
+
+    def read(self, host: str) -> HostRecord:
+        entries, _ = self._etcd.read_prefix(f"{_HOSTS}{host}/")
+        return _apply({}, map(Change, entries)).get(host, HostRecord())
+
+    def read_all(self) -> dict[str, HostRecord]:
+        entries, _ = self._etcd.read_prefix(_HOSTS)
+        return _apply({}, map(Change, entries))
+
+    def follow(self, timeout_s: float) -> Iterator[dict[str, HostRecord]]:
+        """Every host's record, and from then on those that change."""
+        entries, revision = self._etcd.read_prefix(_HOSTS)
+        records: dict[str, HostRecord] = {}
+        yield _apply(records, map(Change, entries))
+        for changes in self._etcd.watch_prefix(_ROOT, revision, timeout_s):
+            yield _apply(records, changes)
+
+    def pulse(self) -> None:
+        self._etcd.transact([], [put(f"{_ROOT}pulse", b"")])
+
+    def grant_lease(self) -> int:
+        return self._etcd.grant_lease(LEASE_S)
+
+    def renew_lease(self, lease: int) -> bool:
+        return self._etcd.renew_lease(lease)
+
+    def publish(self, host: str, terms: Terms, lease: int, revision: int) -> bool:
+        """Take or keep the lease under new terms. `revision` keeps a delayed write from undoing a later one."""
+        writes = [put(_terms_key(host), msgspec.json.encode(terms)), put(_lease_key(host), b"", lease)]
+        return self._etcd.transact([written_at(_terms_key(host), revision)], writes)
+
+    def leave(self, host: str) -> None:
+        self._etcd.transact([], [delete(_terms_key(host)), delete(_lease_key(host))])
+
+    def decide(self, verdict: Verdict, revision: int) -> bool:
+        """Write a verdict only if the guard has held no lease since its terms were at `revision`."""
+        host, key = verdict.host, _verdict_key(verdict)
+        silent = [written_at(_lease_key(host), 0), written_at(_terms_key(host), revision), written_at(key, 0)]
+        return self._etcd.transact(silent, [put(key, msgspec.json.encode(verdict))])
+
+    def hold(self, verdict: Verdict) -> None:
+        key = _verdict_key(verdict)
+        self._etcd.transact([written_at(key, 0)], [put(key, msgspec.json.encode(verdict))])
+
+    def update(self, verdict: Verdict) -> None:
+        key = _verdict_key(verdict)
+        self._etcd.transact([exists(key)], [put(key, msgspec.json.encode(verdict))])
+
+    def remove(self, verdict: Verdict) -> None:
+        self._etcd.transact([], [delete(_verdict_key(verdict))])
+
+
+def _terms_key(host: str) -> str:
+    return f"{_HOSTS}{host}/terms"
+
+
+def _lease_key(host: str) -> str:
+    return f"{_HOSTS}{host}/lease"
+
+
+def _verdict_key(verdict: Verdict) -> str:
+    return f"{_HOSTS}{verdict.host}/verdicts/{verdict.id}"
+
+
+def _apply(records: dict[str, HostRecord], changes: Iterable[Change]) -> dict[str, HostRecord]:
+    """Updates `records`, and returns those that changed."""
+    changed = {}
+    for change in changes:
+        key = change.kv.key.decode()
+        if key.startswith(_HOSTS):
+            host, _, part = key.removeprefix(_HOSTS).partition("/")
+            entry = None if change.type == "DELETE" else change.kv
+            records[host] = changed[host] = _with_part(records.get(host, HostRecord()), part, entry)
+    return changed
+
+
+def _with_part(record: HostRecord, part: str, entry: Entry | None) -> HostRecord:
+    if part == "lease":
+        return replace(record, lease=entry.lease if entry else 0)
+    if part == "terms":
+        terms = msgspec.json.decode(entry.value, type=Terms) if entry else None
+        return replace(record, terms=terms, revision=entry.mod_revision if entry else 0)
+    verdicts = tuple(verdict for verdict in record.verdicts if part != f"verdicts/{verdict.id}")
+    if entry and part.startswith("verdicts/"):
+        verdicts += (msgspec.json.decode(entry.value, type=Verdict),)
+    return replace(record, verdicts=verdicts)

@@ -1,0 +1,116 @@
+"""The watcher: it decides what becomes of the jobs on a worker that has fallen silent."""
+
+import uuid
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from .. import audit
+from ..policy.records import Run, Stage, Terms, Verdict, show_jobs
+from ..policy.timing import Limits, hold_after_s
+from ..policy.verdicts import Leave, judge_silence
+from ..scheduler import Queue
+from .follow_up import FollowUp
+from .probe import Answer, Prober
+from .roster import NEVER, Roster, Silence
+from .store import Store
+
+_PROBE_AFTER_S = 1.0
+"""A guard that calls in place of renewing needs no probe."""
+_LEAST_PROBING_S = 0.3
+"""So that a slow answer is heard, even when the watcher was late to begin."""
+
+
+class Watcher:
+    def __init__(
+        self,
+        *,
+        limits: Limits,
+        observe: bool,
+        roster: Roster,
+        queue: Queue,
+        store: Store,
+        prober: Prober,
+        now: Callable[[], float],
+    ) -> None:
+        self._limits, self._observe = limits, observe
+        self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
+        self.follow_up = FollowUp(roster, queue, store, prober, now)
+
+    def attend(self, name: str) -> float:
+        """Do what this host needs next, and return the seconds until it needs more. Every step can be repeated."""
+        again_s = self.follow_up.step(name)
+        if silence := self._roster.silence(name):
+            return min(again_s, self._watch(name, silence))
+        self._prober.forget(name)
+        return again_s
+
+    def hold_out_of_touch(self) -> None:
+        """Order a freeze where the scheduler's own timer is about to requeue a job."""
+        lost, now_s = self._queue.out_of_touch(), self._now()
+        keys = [(name, run.job, run.number) for name, runs in lost.items() for run in runs]
+        since_s = self.follow_up.out_of_touch_s = {key: self.follow_up.out_of_touch_s.get(key, now_s) for key in keys}
+        for name, runs in lost.items():
+            record = self._roster.record(name)
+            due = [
+                run
+                for run in _unnamed(runs, list(record.verdicts))
+                if not run.pinned and now_s - since_s[name, run.job, run.number] >= hold_after_s(run.timer_s)
+            ]
+            if due and record.terms and not record.terms.unarmed and not self._observe:
+                self._hold(name, record.terms, due)
+
+    def _hold(self, name: str, terms: Terms, runs: list[Run]) -> None:
+        if self._prober.accepts(terms.address, terms.port):
+            return  # the scheduler will find it again at its next try
+        for run in runs:
+            id, reason = f"held-{run.job}-{run.number}", "the scheduler cannot reach it"
+            self._store.hold(Verdict(id, name, terms.boot_id, (run,), Stage.HELD, reason, forced=False))
+        audit.record("held", f"{name}: freezing {show_jobs(tuple(runs))} ahead of the scheduler's timer")
+
+    def _watch(self, name: str, silence: Silence) -> float:
+        terms, probed_s = silence.record.terms, self._now()
+        assert terms
+        if (early_s := silence.since_s + _PROBE_AFTER_S - probed_s) > 0:
+            return early_s
+        if self._prober.probe(name, terms.address, terms.port) is not Answer.NONE:
+            if self._roster.note_answer(name, silence):
+                audit.record("waiting", f"{name} answers, so it is left to the scheduler until its guard is back")
+            return 0
+        if silence.probing_since_s == NEVER:
+            silence.probing_since_s, silence.next_look_s = probed_s, probed_s + _LEAST_PROBING_S
+        silence_s = probed_s - silence.since_s
+        if probed_s >= silence.next_look_s:
+            self._judge(name, terms, silence, silence_s)
+        if self._roster.intent(name):
+            return 0
+        return min(silence.next_look_s - self._now(), max(0.2, silence_s / 20))
+
+    def _judge(self, name: str, terms: Terms, silence: Silence, silence_s: float) -> None:
+        scene, brake = self._queue.look(name), self._roster.brake_is_on()
+        if self._observe and terms.observe:
+            terms = replace(terms, unarmed="")
+        verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits.max_wait_s * brake)
+        # A job can still be sent to a dead host, and one that pins a host can end.
+        look_at_s = silence_s + min(max(silence_s / 10, 0.5), 30)
+        if isinstance(verdict, Leave):
+            _say(name, silence, verdict.reason + (" (many hosts are silent at once)" if brake else ""))
+            look_at_s = verdict.due_s or look_at_s
+        elif self._observe:
+            _say(name, silence, f"would move {show_jobs(verdict.runs)}")
+        elif runs := _unnamed(list(verdict.runs), [other for other in self._roster.verdicts(name) if other.forced]):
+            id = uuid.uuid4().hex
+            intent = Verdict(id, name, terms.boot_id, tuple(runs), Stage.DECIDED, verdict.reason, scene.site_reason)
+            self._roster.intend(intent, silence)
+        silence.next_look_s = silence.since_s + min(look_at_s, silence_s * 2)
+
+
+def _unnamed(runs: list[Run], verdicts: list[Verdict]) -> list[Run]:
+    named = {(run.job, run.number) for verdict in verdicts for run in verdict.runs}
+    return [run for run in runs if (run.job, run.number) not in named]
+
+
+def _say(name: str, silence: Silence, text: str) -> None:
+    if text != silence.said:
+        silence.said = text
+        audit.record("waiting", f"{name}: {text}")

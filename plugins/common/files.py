@@ -1,0 +1,33 @@
+"""Replacing a file so that a reader, or a crash, sees the old content or the new."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write durably, through symlinks. A file that exists keeps its owner and mode."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The leading dot hides it from HTCondor, which reads every other file in its config folder.
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            if path.exists():
+                old = path.stat()
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+                mode = stat.S_IMODE(old.st_mode)
+            os.fchmod(descriptor, mode)
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

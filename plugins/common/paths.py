@@ -1,0 +1,9 @@
+"""Where mulligan keeps its files on a cluster host."""
+
+from pathlib import Path
+
+CONFIG_DIR = Path("/etc/mulligan")
+STATE_DIR = Path("/var/lib/mulligan")
+LOG_DIR = Path("/var/log/mulligan")
+RUN_DIR = Path("/run/mulligan")
+"""Emptied by a reboot, as are the jobs that its files describe."""

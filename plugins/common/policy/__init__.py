@@ -1,0 +1,1 @@
+"""Pure decisions: facts in, a verdict with its reason out. Time is an argument."""

@@ -1,0 +1,120 @@
+"""Who waits how long.
+
+With a worker's last confirmed renewal sent at 0, and a wait of W:
+
+    RENEW_S              the latest that the fault can have happened
+    LEASE_S              the earliest that etcd drops the lease
+    W - FREEZE_LEAD_S    the guard freezes the job
+    W + RENEW_S          the earliest that the watcher's last probe leaves; the verdict follows if it is not answered
+
+So the job is frozen before the verdict, and a cut shorter than W heals before the last probe.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from .records import Run, Waits
+
+LEASE_S = 2
+RENEW_S = 0.3
+FREEZE_LEAD_S = 0.2
+CLOCK_DRIFT = 0.001
+"""NTP slews each of two clocks by 500 ppm at most."""
+TIMER_SHARE = 0.6
+"""Slurm's last contact can be two thirds of its timer old at a fault, and it acts a third of a timer late."""
+SHORTEST_TIMER_S = 30
+"""Under this, the scheduler could give up a worker before the watcher has ordered the freeze."""
+HEADROOM = 1.1
+"""A growing wait is published this much too long, so that it need not be rewritten at each renewal."""
+RECOVERY_OVERHEAD_S = 2
+"""What a recovery can take beyond the wait, given a free slot: the renewal, the expiry, and one scheduling pass."""
+BRAKE_HOSTS = 3
+BRAKE_SHARE = 0.2
+
+
+class Limits(Struct, frozen=True):
+    min_wait_s: float
+    max_wait_s: float
+    wait_fraction: float
+
+
+def job_wait_s(age_s: float, timer_s: float, limits: Limits) -> float:
+    wanted_s = max(limits.min_wait_s, age_s * limits.wait_fraction)
+    return min(wanted_s, longest_wait_s(timer_s, limits))
+
+
+def longest_wait_s(timer_s: float, limits: Limits) -> float:
+    return max(LEASE_S, min(limits.max_wait_s, timer_s * TIMER_SHARE))
+
+
+def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits, headroom: float = 1) -> Waits:
+    """The waits for these jobs. None stands for a job that the scheduler has not vouched for: it is never frozen."""
+    movable = {job: run for job, run in runs.items() if run and not run.pinned}
+    pinned: dict[str, float | None] = {job: None for job in runs if job not in movable}
+    waits = {job: job_wait_s(run.age_s * headroom, run.timer_s, limits) for job, run in movable.items()}
+    if not whole_host:
+        return Waits(limits.min_wait_s, pinned | {job: s for job, s in waits.items() if s != limits.min_wait_s})
+    if pinned:
+        # The host will not be failed early, so its other jobs need only be frozen ahead of the scheduler's timer.
+        waits = {job: longest_wait_s(run.timer_s, limits) for job, run in movable.items()}
+    return Waits(max(waits.values(), default=limits.min_wait_s), pinned)
+
+
+def next_waits(published: Waits | None, runs: Mapping[str, Run | None], whole_host: bool, limits: Limits) -> Waits:
+    """The published waits while they are good enough, and else new ones."""
+    exact = draft_waits(runs, whole_host, limits)
+    roomy = draft_waits(runs, whole_host, limits, HEADROOM)
+    if published and all(
+        _between(exact.of(job), published.of(job), roomy.of(job)) for job in (None, *runs, *published.by_job_s)
+    ):
+        return published
+    # Only a wait that has begun to grow gets headroom, so a young job's is exactly the minimum.
+    return roomy if exact != Waits(limits.min_wait_s) else exact
+
+
+def _between(low: float | None, value: float | None, high: float | None) -> bool:
+    if low is None or value is None or high is None:
+        return low is value
+    return low <= value <= high
+
+
+def freeze_after_s(job: str | None, promises: Iterable[Waits]) -> float | None:
+    """The silence after which a job is frozen, given all the waits that the watcher might be holding us to."""
+    waits = [wait_s for waits in promises if (wait_s := waits.of(job)) is not None]
+    return min(waits) * (1 - CLOCK_DRIFT) - FREEZE_LEAD_S if waits else None
+
+
+class GuardClock(Struct, frozen=True):
+    """How long the watcher may have been waiting for this guard. Times are seconds since boot."""
+
+    restarted_s: float = 0
+    lapsed_s: float = 0
+    """The longest silence that ended in a refusal since the last confirmation. A verdict may date from it."""
+    refused_s: float = 0
+
+    def silence_s(self, now_s: float) -> float:
+        return max(self.lapsed_s, now_s - self.restarted_s)
+
+    def confirmed(self, sent_s: float) -> "GuardClock":
+        lapsed_s = min(self.lapsed_s, max(0, self.refused_s - sent_s))
+        return GuardClock(max(self.restarted_s, sent_s), lapsed_s, self.refused_s)
+
+    def refused(self, sent_s: float, now_s: float) -> "GuardClock":
+        """No watcher runs, and one that starts waits afresh. That thaws nothing: the last one may have decided."""
+        return GuardClock(max(self.restarted_s, sent_s), self.silence_s(now_s), now_s)
+
+
+def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float) -> float:
+    """On the watcher's clock, a time that is after the guard's clock restarted and after the fault."""
+    return max(lease_gone_s - LEASE_S, last_call_s, watcher_started_s) + RENEW_S
+
+
+def brake_is_on(silent_hosts: int, all_hosts: int) -> bool:
+    """Many hosts at once is more likely a switch, and their jobs are alive."""
+    return silent_hosts > BRAKE_HOSTS and silent_hosts > BRAKE_SHARE * all_hosts
+
+
+def hold_after_s(timer_s: float) -> float:
+    """From when the scheduler reports a run out of touch, at least two thirds of its timer are left."""
+    return timer_s / 3

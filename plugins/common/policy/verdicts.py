@@ -1,0 +1,68 @@
+"""What becomes of the jobs on a silent host, as the watcher decides and as the guard obeys."""
+
+from collections.abc import Iterable
+from enum import Enum
+
+from msgspec import Struct
+
+from ..durations import show_duration
+from .records import Run, Scene, Stage, Terms, Verdict
+
+
+class Move(Struct, frozen=True):
+    runs: tuple[Run, ...]
+    reason: str
+
+
+class Leave(Struct, frozen=True):
+    reason: str
+    due_s: float | None = None
+    """The silence at which the answer will change."""
+
+
+def judge_silence(
+    terms: Terms, scene: Scene, silence_s: float, whole_host: bool, least_wait_s: float = 0
+) -> Move | Leave:
+    """For a host whose lease is gone, and that has answered no probe since."""
+    if terms.unarmed:
+        return Leave(f"its guard freezes nothing: {terms.unarmed}")
+    if scene.excuse:
+        return Leave(scene.excuse)
+    if not scene.runs:
+        return Leave("it runs no job")
+    waits_s: dict[Run, float] = {}
+    stay = ""
+    for run in scene.runs:
+        wait_s = terms.waits.of(run.job)
+        if run.pinned or wait_s is None:
+            stay = f"job {run.label} is left to the scheduler's timer: {run.pinned or 'its guard does not freeze it'}"
+        else:
+            waits_s[run] = max(wait_s, least_wait_s)
+    if stay and (whole_host or not waits_s):
+        return Leave(stay)
+    due_s = max(waits_s.values()) if whole_host else min(waits_s.values())
+    if silence_s < due_s:
+        return Leave(f"the wait is {show_duration(due_s)}", due_s)
+    runs = tuple(run for run, wait_s in waits_s.items() if silence_s >= wait_s)
+    return Move(runs, f"no lease and no TCP answer for {show_duration(silence_s)}")
+
+
+class Fate(Enum):
+    RUN = "run"
+    FREEZE = "freeze"
+    KILL = "kill"
+
+
+def fate_of_start(job: str | None, number: int | None, verdicts: Iterable[Verdict], boot_id: str) -> Fate:
+    """What the verdicts on a host mean for a start there. Its job and number are None while they are unknown."""
+    fate = Fate.RUN
+    for verdict in verdicts:
+        if verdict.boot_id != boot_id or verdict.stage is Stage.CLEARED:
+            continue
+        if job is None:
+            fate = Fate.FREEZE
+        elif any(run.job == job and (number is None or number <= run.number) for run in verdict.runs):
+            if verdict.stage is Stage.DROPPED:
+                return Fate.KILL
+            fate = Fate.FREEZE
+    return fate

@@ -1,0 +1,37 @@
+"""What a host does for mulligan."""
+
+import socket
+
+import psutil
+from msgspec import Struct
+
+from .config import Config
+
+
+class Roles(Struct, frozen=True):
+    controller: bool
+    worker: bool
+    lease_host: str | None
+    """This host's name in `lease_hosts`."""
+
+    def services(self, config: Config) -> list[str]:
+        """What `serve` runs here."""
+        wanted = {"etcd": self.lease_host, "watcher": self.controller, "guard": self.worker}
+        return [name for name, here in wanted.items() if here and config.failover.enabled]
+
+
+def local_roles(config: Config, worker: bool) -> Roles:
+    lease_host = next(filter(is_this_host, config.failover.lease_hosts), None)
+    return Roles(is_this_host(config.controller), worker, lease_host)
+
+
+def is_this_host(name: str) -> bool:
+    """By host name, short or full, or else by an address of ours: clusters often name each network apart."""
+    own = socket.gethostname().lower()
+    if own in (name, name.partition(".")[0]) or name == own.partition(".")[0]:
+        return True
+    try:
+        addresses = {info[4][0] for info in socket.getaddrinfo(name, None)}
+    except socket.gaierror:
+        return False
+    return any(entry.address in addresses for entries in psutil.net_if_addrs().values() for entry in entries)

@@ -1,0 +1,89 @@
+"""What mulligan needs from a scheduler. Each adapter implements these three; any call may raise NoAnswer."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from .policy.records import Run, Scene, Start, Verdict
+from .roles import Roles
+
+
+class Queue(Protocol):
+    """The scheduler's own view, as the watcher uses it. Every change can be repeated."""
+
+    @property
+    def whole_host(self) -> bool:
+        """The scheduler can only fail a host with all its jobs."""
+
+    def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
+        """Those of these jobs that run on this host."""
+
+    def look(self, host: str) -> Scene:
+        """All that runs on this host."""
+
+    def out_of_touch(self) -> dict[str, list[Run]]:
+        """By host, the runs that the scheduler's own timer is counting down."""
+
+    def keep_away(self, hosts: Collection[str]) -> None:
+        """Send no new work to exactly these hosts, where that leaves no trace."""
+
+    def drop(self, verdict: Verdict, scene: Scene) -> None:
+        """Force the requeue of the verdict's runs that are still in the scene."""
+
+    def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
+        """Get the dropped jobs started again. Called until it returns True."""
+
+    def readmit(self, verdict: Verdict) -> None:
+        """Undo what `drop` did to the host, unless an admin has taken it over."""
+
+
+class Worker(Protocol):
+    """This host's part of the scheduler, as the guard uses it. None of it needs the network."""
+
+    @property
+    def whole_host(self) -> bool: ...
+
+    def identity(self) -> tuple[str, int]:
+        """The scheduler's name for this host, and the port of its daemon."""
+
+    def starts(self) -> list[Start]:
+        """Called several times a second, so it runs no command and never blocks."""
+
+    def identify(self, starts: Sequence[Start]) -> dict[str, str]:
+        """Job ids by key, for starts that came without one."""
+
+    def release(self, killed: Sequence[Start]) -> None:
+        """Make the daemon forget these starts."""
+
+
+class Finding(Struct, frozen=True):
+    text: str
+    fix: str = ""
+    """Empty if all is well."""
+
+
+class Review(Struct, frozen=True):
+    """What the live settings give."""
+
+    timer_s: float
+    native_recovery_s: float
+    findings: list[Finding]
+
+
+class Site(Protocol):
+    """The scheduler's configuration, as `install` and `doctor` use it."""
+
+    def is_worker(self) -> bool: ...
+
+    def files(self, roles: Roles) -> dict[Path, bytes]:
+        """The content that these files should have."""
+
+    def activate(self, roles: Roles, changed: bool) -> None:
+        """Bring this host's daemons, and its queue, in line with the files."""
+
+    def workers(self) -> list[str]:
+        """The hosts that should have a guard now."""
+
+    def review(self) -> Review: ...

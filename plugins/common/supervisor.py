@@ -1,0 +1,71 @@
+"""Keeps this host's services running, each in its own process, so that one can crash alone."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from . import audit
+
+_PR_SET_PDEATHSIG = 1
+_HEALTHY_AFTER_S = 5
+_LONGEST_DELAY_S = 10
+_STOP_S = 4
+_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
+_libc = ctypes.CDLL(None)
+
+
+class _Service:
+    def __init__(self, name: str, argv: Sequence[str]) -> None:
+        self.name, self._argv = name, argv
+        self._process: subprocess.Popen[bytes] | None = None
+        self._started_s = self._delay_s = 0.0
+        self.start_at_s: float | None = 0.0
+
+    def keep_running(self) -> None:
+        now_s = time.monotonic()
+        if self._process and self._process.poll() is not None:
+            healthy = now_s - self._started_s > _HEALTHY_AFTER_S
+            self._delay_s = 0 if healthy else min(max(2 * self._delay_s, 0.1), _LONGEST_DELAY_S)
+            audit.record("restart", f"{self.name} ended with status {self._process.returncode}", logging.WARNING)
+            self._process, self.start_at_s = None, now_s + self._delay_s
+        if self.start_at_s is not None and now_s >= self.start_at_s:
+            # etcd refuses a setting that is both in a flag and in the environment.
+            environment = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
+            self._process = subprocess.Popen(self._argv, env=environment, preexec_fn=_prepare_child)
+            self._started_s, self.start_at_s = now_s, None
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_S)
+            self._process.kill()
+
+
+def supervise(commands: Mapping[str, Sequence[str]]) -> None:
+    """Until a signal to stop. Services stop in reverse order, so that a guard can still reach its etcd."""
+    services = [_Service(name, argv) for name, argv in commands.items()]
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    try:
+        while True:
+            for service in services:
+                service.keep_running()
+            starts_s = [service.start_at_s for service in services if service.start_at_s is not None]
+            wait_s = min(starts_s) - time.monotonic() if starts_s else 3600
+            caught = signal.sigtimedwait(_SIGNALS, max(wait_s, 0))
+            if caught and caught.si_signo != signal.SIGCHLD:
+                return
+    finally:
+        for service in reversed(services):
+            service.stop()
+
+
+def _prepare_child() -> None:
+    os.setpgid(0, 0)  # a terminal's Ctrl-C goes to the supervisor alone
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
