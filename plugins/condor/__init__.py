@@ -1,0 +1,1 @@
+"""The HTCondor adapter: it translates and acts, and decides nothing."""

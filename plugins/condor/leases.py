@@ -1,0 +1,37 @@
+"""Gives the jobs that are already queued the pool's lease.
+
+A lease of ours is written `0 + N`, which tells it from a number that a user chose.
+"""
+
+import time
+
+from ..common.door import Door
+from .tools import number, query
+
+_TEXT = "unparse(JobLeaseDuration)"
+_OURS = f'substr({_TEXT}, 0, 4) == "0 + "'
+
+
+def default_lease_test(site_default_s: int) -> str:
+    """True of a vanilla job whose owner chose no lease. A host with our config marks what it submits."""
+    stock = f'MulliganSubmitted =!= true && member({_TEXT}, {{"2400", "{site_default_s}"}})'
+    return f"JobUniverse == 5 && ({_OURS} || {stock})"
+
+
+def retune_queue(door: Door, lease_s: int | None, site_default_s: int) -> None:
+    """With no lease, gives jobs that have ours the site's again."""
+    new_s = lease_s or site_default_s
+    chosen = default_lease_test(site_default_s) if lease_s else _OURS
+    stale = f'{chosen} && !regexp("^0 [+] (.* : )?{new_s}[)]?$", {_TEXT})'
+    states = query(door, ["condor_q", "-allusers", "-constraint", stale], ["JobStatus", "int(JobLeaseDuration)"])
+    waiting = "member(JobStatus, {1, 5})"
+    if any(status in ("1", "5") for status, _ in states):
+        _edit(door, f"{stale} && {waiting}", f"0 + {new_s}", "give waiting jobs the lease")
+    # A starter keeps the lease that it began with. If the schedd took a shorter one, it would requeue a live job.
+    for old_s in {number(lease) for _, lease in states} - {0}:
+        value = f"0 + ((JobCurrentStartDate ?: {2**62}) <= {int(time.time())} ? {old_s} : {new_s})"
+        _edit(door, f"{stale} && JobLeaseDuration == {old_s}", value, "give running jobs the lease at their next start")
+
+
+def _edit(door: Door, constraint: str, value: str, why: str) -> None:
+    door.change(["condor_qedit", "-constraint", constraint, "JobLeaseDuration", value], why, nothing="No jobs match")

@@ -1,0 +1,147 @@
+"""The watcher's access to the schedd on this host."""
+
+import os
+import signal
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.failover.processes import ProcessTable
+from ..common.files import replace_file
+from ..common.paths import RUN_DIR
+from ..common.policy.records import Run, Scene, Verdict
+from ..common.rendering import render
+from .tools import job_identity, number, query, quote, setting
+
+BAR_FILE = RUN_DIR / "barred.conf"
+_BAR_FOR_S = 3600
+"""By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
+_HASTEN_FOR_S = 10
+_CONFIRM_S = 5
+_HOST = "splitSlotName(RemoteHost)[1]"
+_LABEL = 'strcat(ClusterId, ".", ProcId)'
+_RUN_ONCE = 'regexp("NumJobStarts|NumShadowStarts|JobRunCount", strcat({}), "i")'.format(
+    ", ".join(f"unparse({name})" for name in ("Requirements", "PeriodicRemove", "PeriodicHold"))
+)
+_PINNED = (
+    ("JobUniverse != 5", "it is not a vanilla job"),
+    ("InteractiveJob =?= true", "it is interactive"),
+    ("WantDocker =?= true || WantContainer =?= true && DockerImage =!= undefined", "Docker runs its processes"),
+    (_RUN_ONCE, "its policy limits how often it starts"),
+)
+_COLUMNS = (
+    f"string({_HOST})",
+    job_identity(_LABEL),
+    _LABEL,
+    "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
+    "int(JobLeaseDuration)",
+    "".join(f"({test}) ? {quote(why)} : " for test, why in _PINNED) + '""',
+)
+_ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
+
+
+class CondorQueue:
+    whole_host = False
+
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._barring = threading.Lock()
+        self._barred_at: dict[str, int] | None = None
+        self._rescheduled_s = 0.0
+
+    def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
+        labels = [job.rpartition("#")[2] for job in jobs]
+        runs = self._runs(f"{_HOST} == {quote(host)}", labels if len(labels) == 1 else [])
+        return [run for _, run in runs if run.job in jobs]
+
+    def look(self, host: str) -> Scene:
+        runs = [run for _, run in self._runs(f"{_HOST} == {quote(host)}")]
+        shadows = _shadows() if runs else {}
+        lost = "its shadow began with another job"  # it did so before mulligan set SHADOW_WORKLIFE
+        return Scene(tuple(run if run.pinned or run.label in shadows else replace(run, pinned=lost) for run in runs))
+
+    def out_of_touch(self) -> dict[str, list[Run]]:
+        lost = defaultdict(list)
+        for host, run in self._runs("JobDisconnectedDate >= JobCurrentStartDate"):
+            lost[host].append(run)
+        return lost
+
+    def keep_away(self, hosts: Collection[str]) -> None:
+        """Without this the schedd starts a requeued job on the dead claim, and the negotiator on the dead ad."""
+        with self._barring:
+            old, now = self._barred_at, int(time.time())
+            if self._door.dry_run or (old is not None and old.keys() == set(hosts)):
+                return
+            if old is None and not hosts and not BAR_FILE.exists():
+                self._barred_at = {}
+                return
+            barred_at, self._barred_at = {host: (old or {}).get(host, now) for host in hosts}, None
+            stamp = str(time.time_ns())
+            until = max(barred_at.values(), default=0) + _BAR_FOR_S
+            text = render("condor-barred.conf", hosts=quote(",".join(sorted(hosts))), until=until, stamp=stamp)
+            replace_file(BAR_FILE, text.encode())
+            self._door.change(["condor_reconfig", "-daemon", "schedd"], f"bar {', '.join(sorted(hosts)) or 'no host'}")
+            deadline = time.monotonic() + _CONFIRM_S
+            while setting(self._door, "MULLIGAN_BAR_STAMP", "-schedd") != stamp:
+                if time.monotonic() > deadline:
+                    raise NoAnswer(f"the schedd does not read {BAR_FILE}. Run `mulligan install` here")
+                time.sleep(0.01)
+            self._barred_at = barred_at
+
+    def drop(self, verdict: Verdict, scene: Scene) -> None:
+        """Vacating or holding the job would leave its shadow to sleep out the lease."""
+        shadows = _shadows()
+        for run in verdict.still_running(scene):
+            if pid := shadows.get(run.label):
+                self._door.act(f"SIGKILL to its shadow ({pid})", f"move job {run.label}", partial(_kill, pid))
+
+    def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
+        """The schedd asks for no negotiation by itself when a shadow is killed."""
+        labels = [run.label for run in verdict.runs]
+        if since_drop_s > 0.2 and not query(self._door, _condor_q("JobStatus == 1", labels), ["ProcId"]):
+            return True
+        if since_drop_s <= 0.2 or time.monotonic() - self._rescheduled_s >= 1:
+            self._rescheduled_s = time.monotonic()
+            self._door.change(["condor_reschedule"], f"start {verdict.labels} again")
+        return since_drop_s > _HASTEN_FOR_S
+
+    def readmit(self, verdict: Verdict) -> None:
+        """Lifting the bar is all it takes, and the bar is not the admin's."""
+
+    def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
+        runs = []
+        for host, job, label, began, lease, pinned in query(
+            self._door, _condor_q(f"{_ON_A_HOST} && ({constraint})", labels), _COLUMNS
+        ):
+            age_s = max(0, time.time() - number(began))
+            runs.append((host.lower(), Run(job, number(began), label, age_s, number(lease, 2400), pinned)))
+        return runs
+
+
+def _condor_q(constraint: str, labels: Sequence[str]) -> list[str]:
+    # condor_q joins job ids and a -constraint with OR, so the ids go inside it.
+    ids = " || ".join("(ClusterId == {} && ProcId == {})".format(*map(number, label.split("."))) for label in labels)
+    return ["condor_q", "-allusers", "-constraint", f"({ids}) && {constraint}" if ids else constraint]
+
+
+def _shadows() -> dict[str, int]:
+    """Process ids by job. The job's ad has none, but a shadow's first argument is its job."""
+    table = ProcessTable()
+    pids = defaultdict(list)
+    for schedd in table.daemons("condor_schedd"):
+        for child in (table.by_pid[pid] for pid in table.children[schedd.pid]):
+            if child.name == "condor_shadow":
+                pids[next((word for word in child.arguments[1:] if word[:1].isdigit()), "")].append(child.pid)
+    return {label: found[0] for label, found in pids.items() if len(found) == 1}
+
+
+def _kill(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,152 @@
+"""What `install` adds to HTCondor's configuration, and what `doctor` makes of the live one."""
+
+import importlib.util
+import re
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..common.config import Config
+from ..common.door import Door
+from ..common.durations import show_duration
+from ..common.errors import MulliganError
+from ..common.failover.processes import ProcessTable
+from ..common.policy.native import CondorTimers, condor_tuning
+from ..common.policy.timing import SHORTEST_TIMER_S
+from ..common.rendering import render
+from ..common.roles import Roles, is_this_host
+from ..common.scheduler import Finding, Review
+from .leases import default_lease_test, retune_queue
+from .queue import BAR_FILE
+from .tools import number, query, runs_daemon, setting
+
+_FILE_NAME = "99-zz-mulligan.conf"
+"""It has to load after the site's files, whose values it builds on."""
+_STOCK = CondorTimers()
+
+
+class CondorSite:
+    def __init__(self, config: Config, door: Door) -> None:
+        self._config, self._door = config, door
+        self._lease_s = None if config.observe else config.native_lease_s
+        self._failover = config.failover.enabled and not config.observe
+
+    def is_worker(self) -> bool:
+        return _has_condor() and runs_daemon(self._door, "STARTD")
+
+    def files(self, roles: Roles) -> dict[Path, bytes]:
+        if not (roles.controller or _has_condor()):
+            return {}
+        if not importlib.util.find_spec("htcondor2"):
+            raise MulliganError("HTCondor's Python bindings are missing. Install mulligan with its `condor` extra.")
+        folders = re.findall(r"[^,\s]+", setting(self._door, "LOCAL_CONFIG_DIR"))
+        if not folders:
+            raise MulliganError("HTCondor has no LOCAL_CONFIG_DIR here. Set it, for example to /etc/condor/config.d.")
+        text = render(
+            "condor.conf",
+            failover=self._failover,
+            bar_file=BAR_FILE,
+            tuning=self._lease_s and condor_tuning(self._lease_s),
+            stock=_STOCK,
+            has_default_lease=default_lease_test(self._site_default_s()),
+        )
+        return {Path(folders[-1], _FILE_NAME): text.encode()}
+
+    def activate(self, roles: Roles, changed: bool) -> None:
+        if not roles.controller and not ProcessTable().daemons("condor_master"):
+            return  # it reads the file when it starts
+        if changed:
+            self._door.change(["condor_reconfig"], "load the new settings")
+        if runs_daemon(self._door, "SCHEDD"):
+            retune_queue(self._door, self._lease_s, self._site_default_s())
+
+    def workers(self) -> list[str]:
+        rows = query(self._door, ["condor_status", "-constraint", "Offline =!= true"], ["splitSlotName(Name)[1]"])
+        return sorted({name.lower() for (name,) in rows})
+
+    def review(self) -> Review:
+        controller = self._config.controller
+        schedd = ["-schedd"] if is_this_host(controller) else ["-name", controller, "-schedd"]
+        tuned = "mulligan" in setting(self._door, "JOB_TRANSFORM_NAMES", *schedd).lower()
+        lease_knob = "MULLIGAN_LEASE" if tuned else "JOB_DEFAULT_LEASE_DURATION"
+        pool = CondorTimers(
+            lease=self._live(lease_knob, schedd, _STOCK.lease),
+            keepalive=self._live("TCP_KEEPALIVE_INTERVAL", schedd, _STOCK.keepalive),
+            schedd_interval=self._live("SCHEDD_INTERVAL", schedd, _STOCK.schedd_interval),
+            negotiator_interval=self._live("NEGOTIATOR_INTERVAL", ["-negotiator"], _STOCK.negotiator_interval),
+        )
+        by_worker = self._worker_timers(pool)
+        findings = self._check_workers(by_worker)
+        install = f"Run `mulligan install` on {controller}, and let no later file override it"
+        if self._lease_s and not (tuned and pool.lease == self._lease_s):
+            findings.append(Finding(f"condor.lease is {self._lease_s} s, but new jobs get {pool.lease:g} s", install))
+        if self._failover:
+            findings += self._check_schedd(schedd, pool, install)
+        return Review(pool.lease, max(timers.recovery_s for timers in by_worker.values() or [pool]), findings)
+
+    def _worker_timers(self, pool: CondorTimers) -> dict[str, CondorTimers]:
+        skips_dead = "MulliganLease" in setting(self._door, "NEGOTIATOR_SLOT_CONSTRAINT", "-negotiator")
+        knobs = ["MulliganLease", "MulliganStarterUpdate", "MulliganStarterUpdateMax", "MulliganUploadTimeout"]
+        rows = query(self._door, ["condor_status"], ["splitSlotName(Name)[1]", *(f"int({knob})" for knob in knobs)])
+        return {
+            name: replace(
+                pool,
+                dead_ad=number(lease if skips_dead else "") or _STOCK.dead_ad,
+                starter_update=number(update) or _STOCK.starter_update,
+                starter_update_max=number(update_max) or _STOCK.starter_update_max,
+                upload_timeout=number(upload) or _STOCK.upload_timeout,
+            )
+            for name, lease, update, update_max, upload in rows
+        }
+
+    def _check_workers(self, by_worker: dict[str, CondorTimers]) -> list[Finding]:
+        findings = []
+        for name, timers in sorted(by_worker.items()):
+            if timers.old_copy_lives_s > timers.given_up_s:
+                lives, given_up = show_duration(timers.old_copy_lives_s), show_duration(timers.given_up_s)
+                text = f"{name}: on a cut, a job could live for {lives} but be requeued after {given_up}, and run twice"
+                fix = "Set condor.lease, run `mulligan install` there, and do not raise STARTER_UPLOAD_TIMEOUT after it"
+                findings.append(Finding(text, fix))
+        return findings
+
+    def _check_schedd(self, schedd: list[str], pool: CondorTimers, install: str) -> list[Finding]:
+        findings = []
+        if pool.lease < SHORTEST_TIMER_S:
+            text = f"with a {pool.lease:g} s lease, HTCondor could requeue a job before it is frozen, and run it twice"
+            findings.append(Finding(text, f"Raise JOB_DEFAULT_LEASE_DURATION to {SHORTEST_TIMER_S} or more"))
+        bar = setting(self._door, "MULLIGAN_BAR", *schedd)
+        if not bar or f"&& ({bar})" not in setting(self._door, "START_VANILLA_UNIVERSE", *schedd):
+            findings.append(
+                Finding("the schedd would restart a job on its dead worker (START_VANILLA_UNIVERSE)", install)
+            )
+        if self._live("SHADOW_WORKLIFE", schedd, 3600):
+            findings.append(Finding("shadows are reused, so a job's cannot be found (SHADOW_WORKLIFE)", install))
+        if (delay_s := self._live("NEGOTIATOR_CYCLE_DELAY", ["-negotiator"], 20)) > 1:
+            text = f"NEGOTIATOR_CYCLE_DELAY can add {show_duration(delay_s)} to a recovery"
+            findings.append(Finding(f"{text}; `mulligan install` on the central manager lowers it"))
+        return findings
+
+    def _site_default_s(self) -> int:
+        """What the site's own files say, read with ours left out."""
+        others = setting(self._door, "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP")
+        exclude = f"_CONDOR_LOCAL_CONFIG_DIR_EXCLUDE_REGEXP={'|'.join(filter(None, [others, _FILE_NAME]))}"
+        text = self._door.read(["env", exclude, "condor_config_val", "JOB_DEFAULT_LEASE_DURATION"], "Not defined")
+        return int(_evaluate(text.strip(), _STOCK.lease))
+
+    def _live(self, name: str, daemon: list[str], default: float) -> float:
+        return _evaluate(setting(self._door, name, *daemon), default)
+
+
+def _has_condor() -> bool:
+    """A lease host need not have HTCondor at all."""
+    return shutil.which("condor_config_val") is not None
+
+
+def _evaluate(text: str, default: float) -> float:
+    import classad2  # here, because a lease host need not have the bindings
+
+    try:
+        return float(classad2.ExprTree(f"real({text}) ?: {default}").eval()) if text else default
+    except (classad2.ClassAdException, TypeError, ValueError):
+        return default

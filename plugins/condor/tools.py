@@ -1,0 +1,40 @@
+"""Reads HTCondor through its own commands: they match its version and its security, and can be given a deadline."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from ..common.door import Door
+
+
+def quote(text: str) -> str:
+    """As a ClassAd string."""
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+
+def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[list[str]]:
+    """One row an ad. Values come quoted, so a user's text cannot pose as a field or a row."""
+    lines = door.read([*argv, "-af:V", *expressions]).split("\n")
+    return [row for row in map(shlex.split, lines) if len(row) == len(expressions)]
+
+
+def setting(door: Door, name: str, *daemon: str) -> str:
+    """From the local files, or from a running daemon. Empty if it is not set."""
+    value = door.read(["condor_config_val", *daemon, name], nothing="Not defined").strip()
+    return "" if value.startswith("Not defined") else value
+
+
+def runs_daemon(door: Door, name: str) -> bool:
+    return name in re.findall(r"\w+", setting(door, "DAEMON_LIST").upper())
+
+
+def number(text: str, default: int = 0) -> int:
+    return int(text) if re.fullmatch(r"-?\d{1,18}", text) else default
+
+
+def job_identity(ids: str) -> str:
+    """An expression for `schedd#cluster.proc`, given one for `cluster.proc`.
+
+    An owner can edit GlobalJobId, so the ids come from where they cannot.
+    """
+    return f'strcat(regexps("^([-A-Za-z0-9_.@]*)", string(GlobalJobId ?: ""), "\\\\1"), "#", {ids})'

@@ -1,0 +1,1 @@
+"""The Slurm adapter: it translates and acts, and decides nothing."""

@@ -1,0 +1,131 @@
+"""The watcher's access to Slurm."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from ..common.door import Door
+from ..common.policy.records import Run, Scene, Verdict
+from .controller import Controller, Job, Node, leading_number
+
+REASON_PREFIX = "mulligan:"
+_ON_NODES = "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING,SIGNALING"
+_PLANNED = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"}
+_NO_TIMER_S = 10 * 86400
+_TIMER_KEPT_S = 10
+_REVOKED_S = 1.1
+"""A job that starts on a node in the second in which it was killed there fails with "Job credential revoked"."""
+_HASTEN_FOR_S = 300
+
+
+class SlurmQueue:
+    whole_host = True
+
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._controller = Controller(door)
+        self._timer: tuple[float, float] | None = None
+        self._pending_since_s: dict[tuple[str, str], float] = {}
+
+    def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
+        # For one id, Slurm sends one job. For more it sends the whole queue, which pays only for many.
+        batches = [[job] for job in jobs] if len(jobs) <= 4 else [list(jobs)]
+        found = (self._controller.jobs(_ON_NODES, f"--nodelist={host}", f"--jobs={','.join(ids)}") for ids in batches)
+        return [self._run(job) for batch in found for job in batch if job.id in jobs]
+
+    def look(self, host: str) -> Scene:
+        node = self._controller.node(host)
+        if node is None:
+            return Scene((), excuse="Slurm has no such node in any partition")
+        runs = tuple(map(self._run, self._controller.jobs(_ON_NODES, f"--nodelist={host}")))
+        planned = ", ".join(sorted(node.flags & _PLANNED))
+        return Scene(runs, planned and f"Slurm has it as {planned}", _site_reason(node))
+
+    def out_of_touch(self) -> dict[str, list[Run]]:
+        dead = {node.name for node in self._controller.nodes("--dead") if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
+        lost = defaultdict(list)
+        for job in self._controller.jobs(_ON_NODES, f"--nodelist={','.join(dead)}") if dead else ():
+            for host in dead.intersection(self._controller.expand(job.nodes)):
+                lost[host].append(self._run(job))
+        return lost
+
+    def keep_away(self, hosts: Collection[str]) -> None:
+        """Slurm has only a drain for this, which admins and their monitoring would see for every short cut."""
+
+    def drop(self, verdict: Verdict, scene: Scene) -> None:
+        named, why = verdict.still_running(scene), f"move {verdict.labels}"
+        if len(named) == len(scene.runs) and not any(run.pinned for run in named):
+            # `down` replaces the reason, so an admin's goes back in.
+            reason = scene.site_reason or f"{REASON_PREFIX} {verdict.reason}"
+            self._update(f"nodename={verdict.host}", "state=down", f"reason={reason}", why=why)
+            return
+        # `down` would take jobs that the verdict does not name, or end one whose owner has just forbidden a requeue.
+        # `incomplete` keeps a job that has just been cancelled from coming back.
+        for run in named:
+            if run.pinned:
+                self._update(f"jobid={run.label}", "requeue=1", why="its copy is frozen for good")
+        self._door.change(["scontrol", "requeue", "incomplete", ",".join(run.label for run in named)], why)
+
+    def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
+        """A requeue sends a job to the back of the queue, and delays it by `cred_expire`."""
+        numbers = {run.job: run.number for run in verdict.runs}
+        queue = self._controller.jobs("--states=PENDING,COMPLETING")
+        ours = [job for job in queue if numbers.get(job.id) == job.restarts - 1]
+        node = self._controller.node(verdict.host)
+        reusable = {run.job for run in verdict.runs if run.wide or not node or "DOWN" not in node.flags}
+        now_s, ready, waiting = time.monotonic(), [], False
+        for job in ours:
+            pending_s = (
+                self._pending_since_s.setdefault((verdict.id, job.id), now_s) if job.state == "PENDING" else None
+            )
+            if pending_s is None or (job.id in reusable and now_s - pending_s < _REVOKED_S):
+                waiting = True
+            else:
+                ready.append(job)
+        self._lift(ready, [job for job in queue if job.state == "PENDING" and job.id not in numbers])
+        done = not waiting or since_drop_s > _HASTEN_FOR_S
+        for job_id in numbers if done else ():
+            self._pending_since_s.pop((verdict.id, job_id), None)
+        return done
+
+    def readmit(self, verdict: Verdict) -> None:
+        node = self._controller.node(verdict.host)
+        if not node or "DOWN" not in node.flags or not verdict.forced:
+            return
+        drained = sorted(node.flags & {"DRAIN", "FAIL"})
+        if node.reason.startswith(REASON_PREFIX) or (drained and node.reason == verdict.site_reason):
+            # Never `idle`, which skips the registration that makes Slurm forget the old copies.
+            self._update(f"nodename={node.name}", "state=resume", why="it is back")
+            # The node takes no job until it has registered, which covers the gap.
+            for flag in drained:
+                self._update(f"nodename={node.name}", f"state={flag}", f"reason={node.reason}", why="the site's own")
+
+    def _lift(self, jobs: list[Job], others: list[Job]) -> None:
+        groups = defaultdict(list)
+        for job in jobs:
+            rivals = max((other.priority for other in others if other.partitions & job.partitions), default=0)
+            # Priority 0 is a hold, which any other would release.
+            groups[min(rivals + 1, 0xFFFFFFFD) if 0 < job.priority <= rivals else None].append(job.label)
+        for priority, labels in groups.items():
+            place = [f"priority={priority}"] if priority else []
+            argv = ["scontrol", "update", f"jobid={','.join(labels)}", "starttime=now", *place]
+            self._door.change(argv, "start it next", nothing="no longer pending")
+
+    def _update(self, *settings: str, why: str) -> None:
+        self._door.change(["scontrol", "update", *settings], why)
+
+    def _run(self, job: Job) -> Run:
+        pinned = "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
+        return Run(job.id, job.restarts, job.label, job.age_s, self._timer_s(), pinned, job.wide)
+
+    def _timer_s(self) -> float:
+        if not self._timer or time.monotonic() - self._timer[1] > _TIMER_KEPT_S:
+            timeout_s = leading_number(self._controller.settings().get("SlurmdTimeout"), 300)
+            self._timer = (timeout_s or _NO_TIMER_S, time.monotonic())
+        return self._timer[0]
+
+
+def _site_reason(node: Node) -> str:
+    """A resumed node still shows its last reason, so the flags decide."""
+    taken_out = node.flags & {"DRAIN", "FAIL", "DOWN"} and not node.reason.startswith(REASON_PREFIX)
+    return node.reason if taken_out else ""

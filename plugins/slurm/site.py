@@ -1,0 +1,103 @@
+"""What `install` changes in Slurm's configuration, and what `doctor` makes of the live one."""
+
+import os
+from pathlib import Path
+
+from ..common.config import Config
+from ..common.door import Door
+from ..common.durations import show_duration
+from ..common.policy.native import SlurmTimers, slurm_tuning
+from ..common.policy.timing import SHORTEST_TIMER_S
+from ..common.roles import Roles
+from ..common.scheduler import Finding, Review
+from .conf import Setting, SlurmConf, conf_candidates, find_conf, option_value
+from .controller import Controller, leading_number
+from .worker import node_name, reload_slurmd
+
+_NODE_TIMEOUT = Setting("SlurmdTimeout")
+_CRED_EXPIRE = Setting("AuthInfo", "cred_expire")
+_REQUEUE_DELAY = Setting("SchedulerParameters", "requeue_delay")
+_SCHED_DELAY = Setting("SchedulerParameters", "batch_sched_delay")
+_SCHED_INTERVAL = Setting("SchedulerParameters", "sched_interval")
+_INSTALL = "Run `mulligan install` on the controller"
+
+
+class SlurmSite:
+    def __init__(self, config: Config, door: Door) -> None:
+        self._config, self._door = config, door
+        self._controller = Controller(door)
+
+    def is_worker(self) -> bool:
+        """A lease host need not have Slurm at all."""
+        return bool(conf_candidates()) and node_name(self._door) is not None
+
+    def files(self, roles: Roles) -> dict[Path, bytes]:
+        """Every host makes the same edit, because Slurm compares their files."""
+        if not (roles.controller or roles.worker):
+            return {}
+        conf = SlurmConf(find_conf())
+        if not roles.controller and (conf.is_copy or not os.access(conf.path, os.W_OK)):
+            return {}
+        conf.untune()
+        conf.tune(self._wanted(conf))
+        return conf.files()
+
+    def activate(self, roles: Roles, changed: bool) -> None:
+        why = "load the new settings"
+        if roles.controller:
+            # A worker may have edited a shared slurm.conf first.
+            conf, live = SlurmConf(find_conf()), self._controller.settings()
+            ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
+            if changed or any(leading_number(conf.get(s), _default(s)) != _live(live, s) for s in ours):
+                self._door.change(["scontrol", "reconfigure"], why)
+        elif changed:
+            reload_slurmd(self._door, why)
+
+    def workers(self) -> list[str]:
+        resting = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
+        return [node.name for node in self._controller.nodes() if not node.flags & resting]
+
+    def review(self) -> Review:
+        live = self._controller.settings()
+        timeout_s, lease_s = _live(live, _NODE_TIMEOUT), self._config.native_lease_s
+        delay_s = _live(live, _REQUEUE_DELAY, default=_live(live, _CRED_EXPIRE))
+        timers = SlurmTimers(timeout_s or float("inf"), delay_s, _live(live, _SCHED_INTERVAL))
+        findings = []
+        if self._config.failover.enabled and timers.node_timeout < SHORTEST_TIMER_S:
+            text = f"SlurmdTimeout is {timeout_s} s, so Slurm could requeue a job before it is frozen, and run it twice"
+            findings.append(Finding(text, f"Raise it to {SHORTEST_TIMER_S} or more in slurm.conf"))
+        if lease_s and not self._config.observe and timeout_s != lease_s:
+            findings.append(Finding(f"slurm.lease is {lease_s} s, but SlurmdTimeout is {timeout_s} s", _INSTALL))
+        if self._config.failover.enabled and (sched_delay_s := _live(live, _SCHED_DELAY)):
+            findings.append(Finding(f"batch_sched_delay can add {show_duration(sched_delay_s)} to a recovery"))
+        if live.get("JobRequeue") in ("0", "No", "no"):
+            findings.append(Finding("JobRequeue is off, so only jobs submitted with --requeue are moved"))
+        return Review(timers.node_timeout, timers.recovery_s, findings)
+
+    def _wanted(self, conf: SlurmConf) -> dict[Setting, int]:
+        wanted: dict[Setting, int] = {}
+        if self._config.observe:
+            return wanted
+        if self._config.failover.enabled and conf.get(_SCHED_DELAY) is None:
+            wanted[_SCHED_DELAY] = 0
+        if lease_s := self._config.native_lease_s:
+            tuning = slurm_tuning(lease_s)
+            wanted[_NODE_TIMEOUT] = lease_s
+            # A site that has set requeue_delay runs Slurm 25.11 or later. One that has raised cred_expire needs it.
+            delay = _REQUEUE_DELAY if conf.get(_REQUEUE_DELAY) else _CRED_EXPIRE
+            current_s = leading_number(conf.get(delay), _default(delay))
+            if current_s > tuning.requeue_delay and (delay is _REQUEUE_DELAY or current_s <= _default(delay)):
+                wanted[delay] = int(tuning.requeue_delay)
+        return wanted
+
+
+def _default(setting: Setting) -> int:
+    stock = SlurmTimers()
+    known = {_NODE_TIMEOUT: stock.node_timeout, _SCHED_INTERVAL: stock.sched_interval, _SCHED_DELAY: 3}
+    return int(known.get(setting, stock.requeue_delay))
+
+
+def _live(settings: dict[str, str], setting: Setting, default: int | None = None) -> int:
+    text = settings.get(setting.key, "")
+    value = option_value(text, setting.option) if setting.option else text
+    return leading_number(value, _default(setting) if default is None else default)
