@@ -1,0 +1,35 @@
+"""Picks the scheduler's adapter. Each is imported on use, so that a guard loads only its own."""
+
+from ..common.config import Config
+from ..common.door import Door
+from ..common.scheduler import Queue, Site, Worker
+
+
+def open_queue(config: Config, door: Door) -> Queue:
+    if config.scheduler == "slurm":
+        from ..slurm.queue import SlurmQueue
+
+        return SlurmQueue(door)
+    from ..condor.queue import CondorQueue
+
+    return CondorQueue(door)
+
+
+def open_worker(config: Config, door: Door) -> Worker:
+    if config.scheduler == "slurm":
+        from ..slurm.worker import SlurmWorker
+
+        return SlurmWorker(door)
+    from ..condor.worker import CondorWorker
+
+    return CondorWorker(door)
+
+
+def open_site(config: Config, door: Door) -> Site:
+    if config.scheduler == "slurm":
+        from ..slurm.site import SlurmSite
+
+        return SlurmSite(config, door)
+    from ..condor.site import CondorSite
+
+    return CondorSite(config, door)

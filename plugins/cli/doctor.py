@@ -1,0 +1,94 @@
+"""`mulligan doctor`."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+from ..common.config import Setup
+from ..common.durations import show_duration
+from ..common.errors import NoAnswer
+from ..common.policy.timing import RECOVERY_OVERHEAD_S, job_wait_s, longest_wait_s
+from ..common.scheduler import Finding, Review
+from .host import open_host
+from .survey import Survey, take_survey
+
+_SERVE = "run `mulligan install`, and `mulligan serve` if there is no systemd"
+_WORKER_FIXES = {
+    "unguarded": f"Copy the files of `mulligan export` there, and {_SERVE}",
+    "silent": f"Check its power, its network and its keys, then {_SERVE}",
+    "lost": "Bring it back with mulligan running: it returns to service by itself",
+}
+
+
+def examine(folder: Path) -> bool:
+    setup, site, _ = open_host(folder)
+    survey = take_survey(setup, site)
+    findings = _check_services(setup, survey) + _check_workers(survey)
+    try:
+        review = site.review()
+        findings += review.findings + _recovery_times(setup, review)
+    except NoAnswer as error:
+        findings.append(Finding(f"the scheduler's settings are unknown: {error}", "Start it, and run this again"))
+    for finding in findings:
+        mark = click.style("FAIL", fg="red", bold=True) if finding.fix else click.style("ok  ", fg="green")
+        click.echo(f"{mark}  {finding.text}." + (f"\n      Fix: {finding.fix}." if finding.fix else ""))
+    armed = not any(finding.fix for finding in findings)
+    click.echo("Failover is armed on every worker." if armed else "Failover is not armed on every worker.")
+    return armed
+
+
+def _check_services(setup: Setup, survey: Survey) -> list[Finding]:
+    config = setup.config
+    if not survey.failover:
+        fix = f"Name three in failover.lease_hosts of {setup.file}, then init, export and install again"
+        return [Finding("there are no lease hosts, so only the scheduler's own timers recover jobs", fix)]
+    findings = []
+    if config.observe:
+        findings.append(Finding("observe mode moves no job", f"Set `mode: enforce` in {setup.file} on every host"))
+    for trouble in filter(None, survey.member_troubles.values()):
+        ports = config.failover.ports
+        fix = f"On each lease host, {_SERVE}. Open ports {ports.etcd_client} and {ports.etcd_peer}"
+        findings.append(Finding(f"etcd: {trouble}", "Repair that member" if config.failover.etcd else fix))
+    if not any(survey.member_troubles.values()):
+        findings.append(Finding(f"etcd: all {len(survey.member_troubles)} members answer"))
+    fix = f"On {config.controller}, {_SERVE}; see its log. Open port {config.failover.ports.watcher}"
+    findings.append(Finding(f"watcher: {survey.watcher_trouble or 'running'}", survey.watcher_trouble and fix))
+    return findings
+
+
+def _check_workers(survey: Survey) -> list[Finding]:
+    if survey.scheduler_trouble:
+        return [Finding(f"the workers are unknown: {survey.scheduler_trouble}", "Start the scheduler")]
+    if not survey.workers:
+        return [Finding("the scheduler lists no worker", "Start one, and run this again")]
+    groups = defaultdict(list)
+    for worker in survey.workers if survey.failover else ():
+        groups[worker.state, "" if worker.state == "armed" else worker.detail].append(worker.name)
+    findings = []
+    for (state, detail), names in groups.items():
+        hosts = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        if state == "armed":
+            findings.append(Finding(f"{hosts}: armed"))
+        elif state == "unarmed":
+            cause, _, fix = detail.partition(". ")
+            findings.append(Finding(f"{hosts}: {cause}", fix))
+        elif state == "unknown":
+            findings.append(Finding(f"{hosts}: unknown without etcd", "Bring back a majority of its members"))
+        else:
+            findings.append(Finding(f"{hosts}: {detail}", _WORKER_FIXES[state]))
+    return findings
+
+
+def _recovery_times(setup: Setup, review: Review) -> list[Finding]:
+    limits, native_s = setup.config.failover.limits, review.native_recovery_s
+    native = "never: the scheduler's timer is off" if math.isinf(native_s) else show_duration(native_s)
+    findings = [Finding(f"worst-case recovery by the scheduler's own timers: {native}")]
+    if setup.config.failover.enabled:
+        waits_s = (job_wait_s(0, review.timer_s, limits), longest_wait_s(review.timer_s, limits))
+        young, old = (show_duration(wait_s + RECOVERY_OVERHEAD_S) for wait_s in waits_s)
+        findings.append(
+            Finding(f"worst-case recovery on an armed worker: {young} for a young job, {old} for an old one")
+        )
+    return findings

@@ -1,0 +1,84 @@
+"""`mulligan init` and `mulligan export`."""
+
+import socket
+from pathlib import Path
+
+import click
+
+from ..common.authority import issue_missing_keys
+from ..common.config import Config, Setup
+from ..common.config_file import load_setup, parse_config
+from ..common.errors import MulliganError
+from ..common.files import replace_file
+from ..common.keys import Keys
+from ..common.rendering import render
+
+
+def init_controller(folder: Path, scheduler: str, lease_hosts: str | None, observe: bool) -> None:
+    """Run again, it keeps the file and issues only the keys that are missing."""
+    text = render(
+        "mulligan.yaml",
+        scheduler=scheduler,
+        controller=socket.gethostname(),
+        mode="observe" if observe else "enforce",
+        lease_hosts=(lease_hosts or "").replace(",", " ").split(),
+    )
+    setup = Setup(parse_config(text.encode(), "--lease-hosts"), folder)
+    if setup.file.exists():
+        asked, setup = setup.config, load_setup(folder)
+        _refuse_disagreement(setup, asked, lease_hosts is not None)
+        click.echo(f"Kept {setup.file}")
+    else:
+        replace_file(setup.file, text.encode())
+        click.echo(f"Wrote {setup.file}")
+    for file in issue_missing_keys(setup):
+        click.echo(f"Wrote {file}")
+    if not setup.config.failover.enabled:
+        click.echo("Failover is off until failover.lease_hosts names three hosts. Lease tuning works without them.")
+    click.echo(
+        "Next: `mulligan export DIR` for the workers, and `mulligan export DIR --host NAME` for each lease host.\n"
+        f"Copy DIR's files into {folder} on each, and run `mulligan install` there and here."
+    )
+
+
+def _refuse_disagreement(setup: Setup, asked: Config, hosts_given: bool) -> None:
+    kept = setup.config
+    differences = {
+        "scheduler": asked.scheduler != kept.scheduler,
+        "failover.lease_hosts": hosts_given and set(asked.failover.lease_hosts) != set(kept.failover.lease_hosts),
+        "mode": asked.observe and not kept.observe,
+    }
+    for key, differs in differences.items():
+        if differs:
+            raise MulliganError(f"{setup.file} exists, with another {key}. Edit it there, and run this again.")
+
+
+def export_files(folder: Path, directory: Path, host: str | None) -> None:
+    setup = load_setup(folder)
+    keys, lease_hosts = Keys.of(setup), setup.config.failover.lease_hosts
+    files = [setup.file, keys.authority, keys.client]
+    if host is not None:
+        if (name := host.strip().lower()) not in lease_hosts:
+            raise MulliganError(
+                f"{host!r} is not in failover.lease_hosts ({', '.join(lease_hosts) or 'empty'}) of {setup.file}. "
+                "For a worker, leave out --host."
+            )
+        files.append(keys.host(name))
+    if missing := [file for file in files if not file.exists()]:
+        raise MulliganError(f"{missing[0]} is missing. Run `mulligan init` again on {setup.config.controller}.")
+    _claim(directory, {file.relative_to(folder) for file in files})
+    for file in files:
+        replace_file(directory / file.relative_to(folder), file.read_bytes(), 0o644 if file == setup.file else 0o600)
+    click.echo(f"Wrote {directory}. Copy its files into {folder} on {host or 'each worker'}, keeping their modes.")
+
+
+def _claim(directory: Path, names: set[Path]) -> None:
+    """Keys go only where no user can read or redirect them, and never beside another host's."""
+    for folder in (directory, directory / "keys"):
+        folder.mkdir(mode=0o700 if folder != directory else 0o755, parents=True, exist_ok=True)
+        status = folder.lstat()
+        if folder.is_symlink() or status.st_uid != 0 or status.st_mode & 0o022:
+            raise MulliganError(f"{folder} is a link, or others than root can write to it. Name a new folder.")
+    for path in directory.rglob("*"):
+        if path.is_symlink() or (not path.is_dir() and path.relative_to(directory) not in names):
+            raise MulliganError(f"{directory} already holds {path.relative_to(directory)}. Name a new folder.")

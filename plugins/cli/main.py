@@ -1,0 +1,120 @@
+"""The command line. Each command imports its own work, so that `--help` and `status` stay quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..common.errors import MulliganError
+from ..common.paths import CONFIG_DIR
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MulliganError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(f"{error.filename or 'mulligan'}: {error.strerror or error}") from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--config-dir", type=click.Path(path_type=Path), default=CONFIG_DIR, show_default=True)
+@click.version_option(package_name="mulligan")
+@click.pass_context
+def main(context: click.Context, config_dir: Path) -> None:
+    """A bad host costs users seconds, and never a job."""
+    context.obj = config_dir.absolute()
+
+
+def _need_root(why: str = "reads keys that only root may read") -> None:
+    if os.geteuid() != 0:
+        raise MulliganError(f"`{click.get_current_context().command_path}` {why}. Run it with sudo.")
+    os.umask(0o022)  # every user's scheduler commands read the files that we add to its config
+
+
+@main.command()
+@click.argument("scheduler", type=click.Choice(["slurm", "condor"], case_sensitive=False))
+@click.option("--lease-hosts", metavar="A,B,C", help="Three or five hosts to run etcd. Failover needs them.")
+@click.option("--observe", is_flag=True, help="Record what would be done, and change nothing.")
+@click.pass_obj
+def init(folder: Path, scheduler: str, lease_hosts: str | None, observe: bool) -> None:
+    """On the controller: write mulligan.yaml and the keys."""
+    from .init import init_controller
+
+    _need_root("writes keys that only root may read")
+    init_controller(folder, scheduler, lease_hosts, observe)
+
+
+@main.command()
+@click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--host", metavar="NAME", help="Add the key of this lease host.")
+@click.pass_obj
+def export(folder: Path, directory: Path, host: str | None) -> None:
+    """Write what a worker, or a lease host, needs in its /etc/mulligan."""
+    from .init import export_files
+
+    _need_root()
+    export_files(folder, directory, host)
+
+
+@main.command()
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.pass_obj
+def install(folder: Path, dry_run: bool) -> None:
+    """On each host: set up the scheduler and the service for its roles."""
+    from .install import install_host
+
+    _need_root("changes the scheduler's configuration")
+    install_host(folder, dry_run)
+
+
+@main.command()
+@click.pass_obj
+def serve(folder: Path) -> None:
+    """Run this host's roles (watcher, guard, etcd) in the foreground."""
+    from .serve import serve_host
+
+    _need_root()
+    serve_host(folder)
+
+
+@main.command()
+@click.pass_obj
+def doctor(folder: Path) -> None:
+    """Exit 0 if failover is armed on every worker, or name the cause and the fix."""
+    from .doctor import examine
+
+    _need_root()
+    sys.exit(0 if examine(folder) else 1)
+
+
+@main.command()
+@click.option("--json", "as_json", is_flag=True, help="For programs.")
+@click.pass_obj
+def status(folder: Path, as_json: bool) -> None:
+    """Show the watcher, etcd and each worker."""
+    from .status import show_status
+
+    _need_root()
+    show_status(folder, as_json)
+
+
+@main.command()
+@click.argument(
+    "scenario", type=click.Choice(["power-loss", "cut-cable", "controller-outage"], False), default="power-loss"
+)
+@click.option("--scheduler", type=click.Choice(["slurm", "condor"], False), help="Only this one.  [default: both]")
+@click.option("--stock", is_flag=True, help="Without mulligan. A recovery then takes 10 to 55 minutes.")
+@click.option("--limit", metavar="DURATION", help="Stop watching this long after the fault, such as 2m.")
+def drill(scenario: str, scheduler: str | None, stock: bool, limit: str | None) -> None:
+    """Boot a throw-away cluster on this machine, break it, and watch it recover."""
+    from .drill import run_drill
+
+    _need_root("needs root to make namespaces, mounts and cgroups")
+    sys.exit(0 if run_drill(scenario, [scheduler] if scheduler else ["slurm", "condor"], stock, limit) else 1)

@@ -1,0 +1,43 @@
+"""`python -m mulligan.cli.service guard|watcher FOLDER`: one of the processes that `serve` supervises.
+
+The config comes in the environment, as `serve` validated it, so that a restart does not depend on a later edit.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from ..common import audit
+from ..common.config import Config, Seconds, Setup
+from ..common.door import Door
+from ..common.errors import MulliganError
+from .adapters import open_queue, open_worker
+
+CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
+
+
+def encode_config(config: Config) -> str:
+    return msgspec.json.encode(config, enc_hook=float).decode()
+
+
+def _main(role: str, folder: str) -> None:
+    config = msgspec.json.decode(os.environ[CONFIG_VARIABLE], type=Config, dec_hook=lambda _, value: Seconds(value))
+    setup, door = Setup(config, Path(folder)), Door(dry_run=config.observe)
+    audit.start_recording(role, background=True)
+    if role == "guard":
+        from ..common.failover.guard_service import run_guard
+
+        run_guard(setup, open_worker(config, door))
+    else:
+        from ..common.failover.watcher_service import run_watcher
+
+        run_watcher(setup, open_queue(config, door))
+
+
+if __name__ == "__main__":
+    try:
+        _main(*sys.argv[1:])
+    except (MulliganError, OSError) as error:
+        sys.exit(f"{sys.argv[1]}: {error}")

@@ -1,0 +1,1 @@
+"""Throw-away clusters of real daemons, shared by the demo, the tests and the benchmarks."""
