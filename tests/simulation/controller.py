@@ -1,0 +1,163 @@
+"""The controller: a watcher wired as watcher_service.py wires it, and the ways to and from it."""
+
+from mulligan.common.errors import NoAnswer, Refused
+from mulligan.common.failover.probe import PROBE_S, Answer
+from mulligan.common.failover.roster import NEVER, Roster, WatcherNotes
+from mulligan.common.failover.store import Store
+from mulligan.common.failover.watcher import Watcher
+
+from .clock import Killed, Loop, Process
+from .etcd import EtcdClient
+from .network import CONTROLLER, WORKER
+from .notebook import Notebook
+
+_ETCD_TIMEOUT_S = 1.0
+_COMMAND_TIMEOUT_S = 3
+_PULSE_S = 0.4
+_OUT_OF_TOUCH_POLL_S = 5
+
+
+class Controller:
+    def __init__(self, world):
+        self._world, self._clock = world, world.clock
+        self._offset_s = world.rng.uniform(0, 1e6)
+        self._notebook = Notebook(WatcherNotes)
+        self.process = None
+        self.crash_at = None
+        """Counts down before and after each call that the watcher makes on the worker's behalf."""
+        self.start_watcher()
+
+    def now_s(self):
+        return self._clock.now_s + self._offset_s
+
+    def start_watcher(self):
+        if self.process:
+            return
+        world = self._world
+        process = self.process = Process(self._clock)
+        roster = self.roster = Roster(self._notebook, self.now_s)
+        store = Store(EtcdClient(world, CONTROLLER, self._call, _ETCD_TIMEOUT_S))
+        watcher = Watcher(
+            limits=world.limits,
+            observe=False,
+            roster=roster,
+            queue=Queue(world, self._call),
+            store=store,
+            prober=Prober(world),
+            now=self.now_s,
+        )
+
+        def attend():
+            try:
+                return watcher.attend(WORKER)
+            finally:
+                barring.wake()
+
+        def follow():
+            for count, records in enumerate(store.follow(timeout_s=3 * _PULSE_S)):
+                if roster.see(records, complete=count == 0):
+                    attending.wake()
+
+        Loop(process, store.pulse, _PULSE_S)
+        Loop(process, watcher.hold_out_of_touch, _OUT_OF_TOUCH_POLL_S, retry_s=1)
+        barring = Loop(process, watcher.follow_up.keep_away, 1)
+        Loop(process, follow, 0.1)
+        # Like the agenda, it leaves a host alone until there is news of it.
+        attending = self.attending = Loop(process, lambda: min(attend(), 1e9), NEVER, retry_s=0.3)
+        self._clock.resume_after(1e9, attending)
+        attending.resting = True
+
+    def kill_watcher(self):
+        if self.process:
+            self.process.kill()
+            self.process = None
+
+    def _call(self, receiver, timeout_s, serve):
+        self._maybe_crash()
+        reply = self._world.network.call(CONTROLLER, receiver, timeout_s, serve)
+        self._maybe_crash()
+        return reply
+
+    def _maybe_crash(self):
+        if self.crash_at is None or self._clock.current is not self.attending:
+            return
+        self.crash_at -= 1
+        if self.crash_at < 0:
+            self.crash_at = None
+            self._world.referee.say("the watcher crashes")
+            self.kill_watcher()
+            self._clock.after(0.5, self.start_watcher)
+            raise Killed
+
+
+class Queue:
+    """The scheduler's commands, which take time and can time out."""
+
+    def __init__(self, world, call):
+        self._scheduler, self._clock, self._call = world.scheduler, world.clock, call
+        self.whole_host = world.scheduler.whole_host
+
+    def keep_away(self, hosts):
+        self._scheduler.keep_away(hosts)
+
+    def __getattr__(self, name):
+        command = getattr(self._scheduler, name)
+
+        def run(*arguments):
+            self._clock.sleep(self._scheduler.delays_s.get(name, 0))
+            return self._call(CONTROLLER, _COMMAND_TIMEOUT_S, lambda: command(*arguments))
+
+        return run
+
+
+class Prober:
+    def __init__(self, world):
+        self._world = world
+
+    def probe(self, name, address, port, wait_s=PROBE_S):
+        answered = self._world.worker.powered and self._world.network.connects(CONTROLLER, WORKER)
+        self._world.clock.sleep(0.001 if answered else wait_s)
+        return Answer.ACCEPTED if answered else Answer.NONE
+
+    def accepts(self, address, port):
+        return self.probe("", address, port, wait_s=0.5) is Answer.ACCEPTED
+
+    def forget(self, name):
+        pass
+
+
+class WatcherClient:
+    def __init__(self, world):
+        self._world = world
+        self.described = set()
+
+    def acknowledge(self, host):
+        def serve():
+            self._world.controller.attending.wake()
+            return self._world.controller.roster.acknowledge(host)
+
+        return self._call(0.7, serve)
+
+    def introduce(self, port):
+        def serve():
+            if not self._world.network.connects(CONTROLLER, WORKER):
+                raise NoAnswer("the watcher's probe got no answer")
+            return "192.0.2.1"
+
+        address = self._call(3, serve)
+        self._world.worker.introduced = True
+        return address
+
+    def describe(self, host, jobs):
+        self._world.clock.sleep(self._world.scheduler.delays_s.get("describe", 0))
+        runs = self._call(3, lambda: self._world.scheduler.describe(host, jobs))
+        self.described |= {run.job for run in runs}
+        return runs
+
+    def _call(self, timeout_s, serve):
+        def listen():
+            if not self._world.controller.process:
+                raise Refused("nothing listens")
+            return serve()
+
+        return self._world.network.call(WORKER, CONTROLLER, timeout_s, listen)

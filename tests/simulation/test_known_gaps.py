@@ -1,0 +1,60 @@
+"""Where the protocol falls short of "never twice" and "never lost". Each of these fails until its gap is closed."""
+
+import pytest
+
+from .referee import DROPPED_UNNAMED, DROPPED_UNSEEN
+from .world import World
+
+pytestmark = pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known gap")
+
+
+def test_a_launch_that_arrives_as_the_cut_heals_is_frozen_before_it_is_requeued(whole_host):
+    for seed in range(60):
+        with World(whole_host, seed, tolerated=[DROPPED_UNNAMED]) as world:
+            world.cut("total", 3.1 + seed / 100)
+            world.scheduler.submit()
+            world.scheduler.delays_s["drop"] = 0.2
+            world.settle()
+
+
+def test_failing_a_host_takes_no_job_that_came_after_the_last_look():
+    with World(whole_host=True, tolerated=[DROPPED_UNSEEN]) as world:
+        world.start_job()
+        world.scheduler.delays_s["drop"] = 1.5
+        world.power_off(10)
+        world.run(4.2)
+        world.scheduler.submit(pinned=True)
+        world.settle()
+
+
+def test_a_job_that_started_while_the_watcher_was_down_is_frozen_on_a_cut(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.kill_watcher(5)
+        world.start_job()
+        world.cut("total", 65)
+        world.settle()
+
+
+def test_a_copy_that_the_scheduler_gave_up_while_the_watcher_was_down_stays_frozen(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.start_job()
+        world.kill_watcher(63)
+        world.cut("total", 65)
+        world.settle()
+
+
+def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_is_cut_from_etcd(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.start_job()
+        world.cut("watcher from etcd", 65)
+        world.cut("from the watcher", 65)
+        world.settle()
+
+
+def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_restarts_just_before_the_hold(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.start_job()
+        world.cut("from the watcher", 65)
+        world.run(40)
+        world.kill_watcher(1)
+        world.settle()

@@ -1,0 +1,65 @@
+"""Sequences that take two or three things going wrong together."""
+
+import pytest
+
+from .network import WORKER
+from .world import World
+
+
+def test_a_jobs_next_start_on_the_same_host_is_not_taken_for_the_stale_one(whole_host):
+    for seed in range(4):
+        with World(whole_host, seed, timer_s=60) as world:
+            job = world.start_job(returns=True)
+            world.cut("from the watcher", 65)
+            world.cut("from etcd", 68)  # so the verdict is still open when the job comes back
+            world.settle()
+            assert (job.host, job.number) == (WORKER, 1)
+
+
+def test_a_guard_that_returns_late_leaves_a_jobs_next_start_alone(whole_host):
+    for seed in range(4):
+        with World(whole_host, seed) as world:
+            job = world.start_job(returns=True)
+            world.cut("total", 6)
+            world.run(5)
+            world.kill_guard(90)
+            world.run(89)
+            assert job.copy.runs
+            world.scheduler.delays_s["describe"] = 0.1
+            world.settle()
+            assert (job.host, job.number) == (WORKER, 1)
+
+
+def test_the_terms_of_an_earlier_boot_move_no_job_that_still_runs(whole_host):
+    with World(whole_host) as world:
+        world.stop_etcd(10)
+        world.power_off(2)
+        world.run(4)
+        world.start_job()
+        world.cut("total", 15)
+        world.settle()
+
+
+def test_a_watcher_that_restarts_keeps_a_held_job_frozen(whole_host):
+    for seed in range(6):
+        with World(whole_host, seed, timer_s=60) as world:
+            job = world.start_job()
+            world.cut("from the watcher", 65)
+            world.run(52)
+            assert not job.copy.runs
+            world.kill_watcher(0.5)
+            world.scheduler.delays_s["out_of_touch"] = 0.2
+            world.settle()
+
+
+@pytest.mark.parametrize("kind", ["total", "from etcd"])
+def test_a_stale_watch_moves_no_job_whose_guard_has_its_lease_again(whole_host, kind):
+    for seed in range(4):
+        with World(whole_host, seed) as world:
+            job = world.start_job()
+            world.cut(kind, 2.7)
+            world.run(2.65)
+            world.stall_watch(10)
+            world.cut("from the watcher", 10)
+            world.settle()
+            assert job.number == 0
