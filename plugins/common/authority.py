@@ -39,7 +39,7 @@ def issue_missing_keys(setup: Setup) -> list[Path]:
     for file in missing:
         if file == keys.authority:
             draft = _draft(_AUTHORITY_NAME, signer).add_extension(x509.BasicConstraints(True, 0), critical=True)
-            replace_file(file, _sign(draft, signer))
+            replace_file(file, _sign(draft, signer), 0o600)
         else:
             replace_file(file, _issue(wanted[file], signer), 0o600)
     return missing

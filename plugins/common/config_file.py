@@ -73,7 +73,7 @@ def _read_section(node: yaml.Node | None, kind: schema.StructType, key: str) -> 
     for name_node, value in node.value if node else ():
         name = re.sub(r"[ -]", "_", _read(name_node, schema.StrType(), key).lower())
         if name not in fields:
-            close = difflib.get_close_matches(name, fields, n=1)
+            close = difflib.get_close_matches(name, fields, n=1, cutoff=0.7)
             fix = f"Change it to {close[0]}, or remove it" if close else f"Use one of: {', '.join(fields)}"
             raise BadValue(prefix + repr(name)[1:-1], f"unknown key. {fix}")
         if name in seen:

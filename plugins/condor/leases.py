@@ -6,6 +6,7 @@ A lease of ours is written `0 + N`, which tells it from a number that a user cho
 import time
 
 from ..common.door import Door
+from ..common.errors import NoAnswer
 from .tools import number, query
 
 _TEXT = "unparse(JobLeaseDuration)"
@@ -23,15 +24,23 @@ def retune_queue(door: Door, lease_s: int | None, site_default_s: int) -> None:
     new_s = lease_s or site_default_s
     chosen = default_lease_test(site_default_s) if lease_s else _OURS
     stale = f'{chosen} && !regexp("^0 [+] (.* : )?{new_s}[)]?$", {_TEXT})'
-    states = query(door, ["condor_q", "-allusers", "-constraint", stale], ["JobStatus", "int(JobLeaseDuration)"])
-    waiting = "member(JobStatus, {1, 5})"
-    if any(status in ("1", "5") for status, _ in states):
-        _edit(door, f"{stale} && {waiting}", f"0 + {new_s}", "give waiting jobs the lease")
+    _edit(door, f"{stale} && member(JobStatus, {{1, 5}})", f"0 + {new_s}", "give waiting jobs the lease")
     # A starter keeps the lease that it began with. If the schedd took a shorter one, it would requeue a live job.
-    for old_s in {number(lease) for _, lease in states} - {0}:
+    for old_s in _leases(door, stale):
         value = f"0 + ((JobCurrentStartDate ?: {2**62}) <= {int(time.time())} ? {old_s} : {new_s})"
         _edit(door, f"{stale} && JobLeaseDuration == {old_s}", value, "give running jobs the lease at their next start")
 
 
+def _leases(door: Door, constraint: str) -> set[int]:
+    rows = query(door, ["condor_q", "-allusers", "-constraint", constraint], ["int(JobLeaseDuration)"])
+    return {number(lease) for (lease,) in rows}
+
+
 def _edit(door: Door, constraint: str, value: str, why: str) -> None:
-    door.change(["condor_qedit", "-constraint", constraint, "JobLeaseDuration", value], why, nothing="No jobs match")
+    """In one transaction. condor_qedit fails alike when it may not edit and when no job matches any more."""
+    try:
+        if _leases(door, constraint):
+            door.change(["condor_qedit", "-constraint", constraint, "JobLeaseDuration", value], why)
+    except NoAnswer:
+        if _leases(door, constraint):
+            raise

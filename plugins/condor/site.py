@@ -43,13 +43,15 @@ class CondorSite:
         folders = re.findall(r"[^,\s]+", setting(self._door, "LOCAL_CONFIG_DIR"))
         if not folders:
             raise MulliganError("HTCondor has no LOCAL_CONFIG_DIR here. Set it, for example to /etc/condor/config.d.")
+        site_default_s = self._site_default_s()
         text = render(
             "condor.conf",
             failover=self._failover,
             bar_file=BAR_FILE,
             tuning=self._lease_s and condor_tuning(self._lease_s),
             stock=_STOCK,
-            has_default_lease=default_lease_test(self._site_default_s()),
+            site_lease=site_default_s,
+            has_default_lease=default_lease_test(site_default_s),
         )
         return {Path(folders[-1], _FILE_NAME): text.encode()}
 
@@ -94,7 +96,7 @@ class CondorSite:
                 pool,
                 dead_ad=number(lease if skips_dead else "") or _STOCK.dead_ad,
                 starter_update=number(update) or _STOCK.starter_update,
-                starter_update_max=number(update_max) or _STOCK.starter_update_max,
+                starter_update_max=number(update_max) or 10 * (number(update) or _STOCK.starter_update),
                 upload_timeout=number(upload) or _STOCK.upload_timeout,
             )
             for name, lease, update, update_max, upload in rows
@@ -128,11 +130,9 @@ class CondorSite:
         return findings
 
     def _site_default_s(self) -> int:
-        """What the site's own files say, read with ours left out."""
-        others = setting(self._door, "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP")
-        exclude = f"_CONDOR_LOCAL_CONFIG_DIR_EXCLUDE_REGEXP={'|'.join(filter(None, [others, _FILE_NAME]))}"
-        text = self._door.read(["env", exclude, "condor_config_val", "JOB_DEFAULT_LEASE_DURATION"], "Not defined")
-        return int(_evaluate(text.strip(), _STOCK.lease))
+        """Our file keeps a note of the value that it replaces."""
+        text = setting(self._door, "MULLIGAN_SITE_LEASE") or setting(self._door, "JOB_DEFAULT_LEASE_DURATION")
+        return int(_evaluate(text, _STOCK.lease))
 
     def _live(self, name: str, daemon: list[str], default: float) -> float:
         return _evaluate(setting(self._door, name, *daemon), default)

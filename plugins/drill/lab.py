@@ -11,8 +11,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
@@ -77,7 +77,8 @@ class Lab:
     def close(self) -> None:
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})  # a second Ctrl-C
         try:
-            _remove_lab(self.folder)
+            with _turn():
+                _remove_lab(self.folder)
             for process in (self._switch, *(host.holder for host in self.hosts.values())):
                 if process:
                     process.kill()
@@ -87,8 +88,7 @@ class Lab:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def _claim_folder(self) -> Path:
-        with (HOME / "labs.lock").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with _turn():
             for folder in HOME.glob("lab-*"):
                 with suppress(OSError), (folder / "lock").open("a") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while its owner lives
@@ -213,6 +213,14 @@ class Host:
         for path in paths:
             path.mkdir(parents=True, exist_ok=True)
         return ["sh", "-c", _JOIN_CGROUPS, "sh", *map(str, paths), "--", *argv]
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """One process at a time makes or removes a lab's folder."""
+    with (HOME / "labs.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _hold_namespaces(argv: Sequence[str]) -> subprocess.Popen[bytes]:

@@ -37,9 +37,8 @@ class SlurmQueue:
         node = self._controller.node(host)
         if node is None:
             return Scene((), excuse="Slurm has no such node in any partition")
-        runs = tuple(map(self._run, self._controller.jobs(_ON_NODES, f"--nodelist={host}")))
         planned = ", ".join(sorted(node.flags & _PLANNED))
-        return Scene(runs, planned and f"Slurm has it as {planned}", _site_reason(node))
+        return Scene(self._runs_on(host), planned and f"Slurm has it as {planned}", _site_reason(node))
 
     def out_of_touch(self) -> dict[str, list[Run]]:
         dead = {node.name for node in self._controller.nodes("--dead") if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
@@ -53,11 +52,16 @@ class SlurmQueue:
         """Slurm has only a drain for this, which admins and their monitoring would see for every short cut."""
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
-        named, why = verdict.still_running(scene), f"move {verdict.labels}"
+        node, why = f"nodename={verdict.host}", f"move {verdict.labels}"
+        # `down` replaces the reason, so an admin's goes back in.
+        reason = f"reason={scene.site_reason or f'{REASON_PREFIX} {verdict.reason}'}"
+        if not scene.site_reason:
+            self._update(node, "state=drain", reason, why="let no job arrive between the last look and the requeue")
+            scene = Scene(self._runs_on(verdict.host))
+        if not (named := verdict.still_running(scene)):
+            return
         if len(named) == len(scene.runs) and not any(run.pinned for run in named):
-            # `down` replaces the reason, so an admin's goes back in.
-            reason = scene.site_reason or f"{REASON_PREFIX} {verdict.reason}"
-            self._update(f"nodename={verdict.host}", "state=down", f"reason={reason}", why=why)
+            self._update(node, "state=down", reason, why=why)
             return
         # `down` would take jobs that the verdict does not name, or end one whose owner has just forbidden a requeue.
         # `incomplete` keeps a job that has just been cancelled from coming back.
@@ -90,15 +94,20 @@ class SlurmQueue:
 
     def readmit(self, verdict: Verdict) -> None:
         node = self._controller.node(verdict.host)
-        if not node or "DOWN" not in node.flags or not verdict.forced:
+        if not node or not verdict.forced or not node.flags & {"DOWN", "DRAIN"}:
             return
-        drained = sorted(node.flags & {"DRAIN", "FAIL"})
-        if node.reason.startswith(REASON_PREFIX) or (drained and node.reason == verdict.site_reason):
+        ours = node.reason.startswith(REASON_PREFIX)
+        # The admin had drained it, and all that we added is the DOWN.
+        theirs = sorted(node.flags & {"DRAIN", "FAIL"}) if node.reason == verdict.site_reason else []
+        if ours or (theirs and "DOWN" in node.flags):
             # Never `idle`, which skips the registration that makes Slurm forget the old copies.
             self._update(f"nodename={node.name}", "state=resume", why="it is back")
             # The node takes no job until it has registered, which covers the gap.
-            for flag in drained:
+            for flag in theirs:
                 self._update(f"nodename={node.name}", f"state={flag}", f"reason={node.reason}", why="the site's own")
+
+    def _runs_on(self, host: str) -> tuple[Run, ...]:
+        return tuple(map(self._run, self._controller.jobs(_ON_NODES, f"--nodelist={host}")))
 
     def _lift(self, jobs: list[Job], others: list[Job]) -> None:
         groups = defaultdict(list)

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,8 +29,15 @@ def node_name(door: Door) -> str | None:
 
 
 def reload_slurmd(door: Door, why: str) -> None:
-    if slurmd := _slurmd():
-        door.act(f"SIGHUP to slurmd ({slurmd.pid})", why, lambda: os.kill(slurmd.pid, signal.SIGHUP))
+    if not (slurmd := _slurmd()):
+        return
+    # A reload runs slurmd anew, and until that has set up its handler another SIGHUP would end it.
+    deadline = time.monotonic() + door.timeout_s
+    while not slurmd.catches(signal.SIGHUP):
+        if time.monotonic() > deadline:
+            raise NoAnswer("slurmd is still starting")
+        time.sleep(0.05)
+    door.act(f"SIGHUP to slurmd ({slurmd.pid})", why, lambda: os.kill(slurmd.pid, signal.SIGHUP))
 
 
 def _slurmd() -> Process | None:
@@ -69,12 +77,10 @@ class SlurmWorker:
         return {}
 
     def release(self, killed: Sequence[Start]) -> None:
-        """slurmd remembers a job that it did not kill, and drains the node if it comes again. SIGHUP clears that."""
-        jobs = {start.job for start in killed}
-        for job, entry in self._sockets():
-            if job in jobs and not _listener(entry.path):
-                with suppress(FileNotFoundError):
-                    os.unlink(entry.path)
+        """slurmd remembers a job that it did not kill, and drains the node if it comes again. SIGHUP clears that.
+
+        The dead sockets must stay: they lead slurmd to the old script, which would fail the job's next launch here.
+        """
         reload_slurmd(self._door, "make it forget the old copies")
 
     def _sockets(self) -> list[tuple[str, os.DirEntry[str]]]:

@@ -14,7 +14,7 @@ from .notebook import Notebook
 _ETCD_TIMEOUT_S = 1.0
 _COMMAND_TIMEOUT_S = 3
 _PULSE_S = 0.4
-_OUT_OF_TOUCH_POLL_S = 5
+_OUT_OF_TOUCH_POLL_S = 4
 
 
 class Controller:

@@ -65,9 +65,10 @@ class Scheduler:
         self.barred = WORKER in hosts and not self.whole_host
 
     def drop(self, verdict, scene):
+        if self.whole_host:  # it is drained, and looked at again
+            self.down, scene = True, self.look(WORKER)
         named = verdict.still_running(scene)
         fails_host = self.whole_host and len(named) == len(scene.runs)
-        self.down |= fails_host
         for job in self.on_worker():
             is_named = any((run.job, run.number) == (job.id, job.number) for run in named)
             if is_named or fails_host:

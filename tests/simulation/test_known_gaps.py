@@ -1,8 +1,7 @@
-"""Where the protocol falls short of "never twice" and "never lost". Each of these fails until its gap is closed."""
+"""The limits that docs/failover.md states. Each of these fails until its gap is closed."""
 
 import pytest
 
-from .referee import DROPPED_UNNAMED, DROPPED_UNSEEN
 from .world import World
 
 pytestmark = pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known gap")
@@ -10,21 +9,11 @@ pytestmark = pytest.mark.xfail(strict=True, raises=AssertionError, reason="a kno
 
 def test_a_launch_that_arrives_as_the_cut_heals_is_frozen_before_it_is_requeued(whole_host):
     for seed in range(60):
-        with World(whole_host, seed, tolerated=[DROPPED_UNNAMED]) as world:
+        with World(whole_host, seed) as world:
             world.cut("total", 3.1 + seed / 100)
             world.scheduler.submit()
             world.scheduler.delays_s["drop"] = 0.2
             world.settle()
-
-
-def test_failing_a_host_takes_no_job_that_came_after_the_last_look():
-    with World(whole_host=True, tolerated=[DROPPED_UNSEEN]) as world:
-        world.start_job()
-        world.scheduler.delays_s["drop"] = 1.5
-        world.power_off(10)
-        world.run(4.2)
-        world.scheduler.submit(pinned=True)
-        world.settle()
 
 
 def test_a_job_that_started_while_the_watcher_was_down_is_frozen_on_a_cut(whole_host):
@@ -48,13 +37,4 @@ def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_is_cut_from_e
         world.start_job()
         world.cut("watcher from etcd", 65)
         world.cut("from the watcher", 65)
-        world.settle()
-
-
-def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_restarts_just_before_the_hold(whole_host):
-    with World(whole_host, timer_s=60) as world:
-        world.start_job()
-        world.cut("from the watcher", 65)
-        world.run(40)
-        world.kill_watcher(1)
         world.settle()

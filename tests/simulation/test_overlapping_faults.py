@@ -63,3 +63,22 @@ def test_a_stale_watch_moves_no_job_whose_guard_has_its_lease_again(whole_host, 
             world.cut("from the watcher", 10)
             world.settle()
             assert job.number == 0
+
+
+def test_failing_a_host_takes_no_job_that_came_after_the_last_look():
+    with World(whole_host=True) as world:
+        world.start_job()
+        world.scheduler.delays_s["drop"] = 1.5
+        world.power_off(10)
+        world.run(4.2)
+        world.scheduler.submit(pinned=True)
+        world.settle()
+
+
+def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_restarts_just_before_the_hold(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.start_job()
+        world.cut("from the watcher", 65)
+        world.run(40)
+        world.kill_watcher(1)
+        world.settle()

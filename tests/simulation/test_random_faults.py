@@ -5,11 +5,11 @@ import os
 import pytest
 
 from .chaos import inflict
-from .referee import DROPPED_UNNAMED, DROPPED_UNSEEN, REQUEUED_RUNNING
+from .referee import DROPPED_UNSEEN, REQUEUED_RUNNING
 from .world import World
 
 SEEDS = range(int(os.environ.get("MULLIGAN_SIMULATION_SEEDS", 250)))
-KNOWN_GAPS = [DROPPED_UNNAMED, DROPPED_UNSEEN]
+KNOWN_GAPS = [DROPPED_UNSEEN]
 """test_known_gaps.py shows each of them."""
 
 

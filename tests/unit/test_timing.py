@@ -179,7 +179,7 @@ def test_the_brake_needs_more_than_3_hosts_and_more_than_a_fifth(silent, hosts, 
 @seeded
 @given(timers_s)
 def test_a_hold_is_due_with_a_third_of_the_schedulers_timer_to_spare(timer_s):
-    assert 0 < hold_after_s(timer_s) <= timer_s / 3
+    assert 0 <= hold_after_s(timer_s) <= timer_s / 3
 
 
 def test_a_wait_fraction_of_0_gives_every_job_the_minimum():

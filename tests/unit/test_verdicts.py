@@ -19,7 +19,7 @@ def verdict(stage, job="young", number=5, boot_id="boot"):
 
 
 def fate(job, number, *verdicts):
-    return fate_of_start(job, number, verdicts, "boot")
+    return fate_of_start(job, number, verdicts)
 
 
 YOUNG, OLD, UNVOUCHED, PINNED = run("young"), run("old"), run("unvouched"), run("pinned", pinned="it is interactive")

@@ -61,6 +61,10 @@ class FollowUp:
         if running and verdict.stage is Stage.HELD:
             if any((verdict.host, run.job, run.number) in self.out_of_touch_s for run in running):
                 return 2
+            # That poll may not have run yet. And a run also leaves it by being requeued, so look again afterwards.
+            lost = Scene(tuple(self._queue.out_of_touch().get(verdict.host, ())))
+            if verdict.still_running(lost) or not verdict.still_running(self._queue.look(verdict.host)):
+                return 2
             self._remove(verdict)
             audit.record("withdrawn", f"{verdict.host}: the scheduler reaches {verdict.labels} again")
             return 0

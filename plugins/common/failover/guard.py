@@ -40,6 +40,7 @@ class Tracked(Struct):
     run_began_s: float = 0
     ask_at_s: float = 0
     asked: bool = False
+    answered: bool = False
     frozen: bool = False
     killed: bool = False
 
@@ -171,9 +172,15 @@ class Guard:
         host, port = self._worker.identity()
         with self._lock:
             self._notes.host, self._notes.port = host, port
+        sent_s = self._now()
         address = self._watcher.introduce(port)
         with self._lock:
+            if self._fence.works and not (self._notes.address or self._renewed_s or self._observe):
+                # etcd may still hold the terms of the last boot, and the watcher would go by those.
+                self._notes.promises.append(Waits(self._limits.min_wait_s))
+                self._notes.clock = self._notes.clock.confirmed(sent_s)
             self._notes.address, self._introduced = address, True
+            self._notebook.try_to_save(self._notes)
 
     def learn(self) -> None:
         """Ask which new jobs can be requeued. Owners can change that, so ask again each time a job's age doubles."""
@@ -201,7 +208,8 @@ class Guard:
         """Kill the starts that the scheduler has dropped, and tell the watcher."""
         with self._lock:
             dropped = [verdict for verdict in self._notes.verdicts if verdict.stage is Stage.DROPPED]
-            if not dropped or any(job.start.job is None for job in self._notes.tracked.values()):
+            unsure = (job for job in self._notes.tracked.values() if not job.answered)
+            if not dropped or any(self._fate(job) is Fate.FREEZE for job in unsure):
                 return
             stale = [job for job in self._notes.tracked.values() if self._fate(job) is Fate.KILL]
             if not all(job.frozen for job in stale):
@@ -261,9 +269,11 @@ class Guard:
         now_s = self._now()
         age_s = now_s - job.start.began_s
         # A run that began after these processes is a later start of their job. Schedulers count in whole seconds.
-        if run and (run.number == job.run.number if job.run else run.age_s + 2 >= age_s):
+        twins = (other.start for other in self._notes.tracked.values() if other.start.job == job.start.job)
+        newest = all(twin.began_s <= job.start.began_s for twin in twins)
+        if run and (run.number == job.run.number if job.run else newest and run.age_s + 2 >= age_s):
             job.run, job.run_began_s = run, now_s - run.age_s
-        job.asked = True
+        job.asked, job.answered = True, job.answered or (answered and job.start.job is not None)
         job.ask_at_s = now_s + (max(age_s, 30 if job.run else 1) if answered else min(max(age_s / 10, 1), 30))
 
     def _draft_terms(self, published: Terms | None) -> Terms:
@@ -279,7 +289,9 @@ class Guard:
         return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING)
 
     def _fate(self, job: Tracked) -> Fate:
-        return fate_of_start(job.start.job, job.run.number if job.run else None, self._notes.verdicts, self._boot_id)
+        fate = fate_of_start(job.start.job, job.run.number if job.run else None, self._notes.verdicts)
+        # Until the scheduler has been heard on it, this may be the job's next start.
+        return Fate.FREEZE if fate is Fate.KILL and not job.answered else fate
 
 
 def _name(job: Tracked) -> str:

@@ -32,6 +32,11 @@ class Process(Struct, frozen=True):
         match = re.search(rb"\nUid:\s+(\d+)", _read(self.pid, "status"))
         return int(match[1]) if match else None
 
+    def catches(self, signal: int) -> bool:
+        """Or blocks it, to take it with sigwait."""
+        masks = re.findall(rb"\nSig(?:Cgt|Blk):\s+(\w+)", _read(self.pid, "status"))
+        return any(int(mask, 16) >> (signal - 1) & 1 for mask in masks)
+
     @property
     def arguments(self) -> list[str]:
         return os.fsdecode(_read(self.pid, "cmdline")).split("\0")

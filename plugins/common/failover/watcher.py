@@ -36,6 +36,7 @@ class Watcher:
         self._limits, self._observe = limits, observe
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
         self.follow_up = FollowUp(roster, queue, store, prober, now)
+        self._polled = False
 
     def attend(self, name: str) -> float:
         """Do what this host needs next, and return the seconds until it needs more. Every step can be repeated."""
@@ -49,7 +50,10 @@ class Watcher:
         """Order a freeze where the scheduler's own timer is about to requeue a job."""
         lost, now_s = self._queue.out_of_touch(), self._now()
         keys = [(name, run.job, run.number) for name, runs in lost.items() for run in runs]
-        since_s = self.follow_up.out_of_touch_s = {key: self.follow_up.out_of_touch_s.get(key, now_s) for key in keys}
+        # What the first poll finds may have been out of touch for long.
+        first_s, self._polled = now_s if self._polled else -NEVER, True
+        known_s = self.follow_up.out_of_touch_s
+        since_s = self.follow_up.out_of_touch_s = {key: known_s.get(key, first_s) for key in keys}
         for name, runs in lost.items():
             record = self._roster.record(name)
             due = [

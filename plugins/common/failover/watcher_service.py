@@ -25,7 +25,7 @@ from .watcher import Watcher
 
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4
-_OUT_OF_TOUCH_POLL_S = 5
+_OUT_OF_TOUCH_POLL_S = 4
 _THREADS = 16
 _QUERIES_AT_ONCE = 4
 

@@ -29,6 +29,7 @@ HEADROOM = 1.1
 """A growing wait is published this much too long, so that it need not be rewritten at each renewal."""
 RECOVERY_OVERHEAD_S = 2
 """What a recovery can take beyond the wait, given a free slot: the renewal, the expiry, and one scheduling pass."""
+_REPORT_LAG_S = 15
 BRAKE_HOSTS = 3
 BRAKE_SHARE = 0.2
 
@@ -116,5 +117,5 @@ def brake_is_on(silent_hosts: int, all_hosts: int) -> bool:
 
 
 def hold_after_s(timer_s: float) -> float:
-    """From when the scheduler reports a run out of touch, at least two thirds of its timer are left."""
-    return timer_s / 3
+    """Two thirds of the scheduler's timer are left when it misses a run, less the time that it takes to say so."""
+    return max(0, timer_s / 3 - _REPORT_LAG_S)

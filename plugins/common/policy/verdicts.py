@@ -53,11 +53,11 @@ class Fate(Enum):
     KILL = "kill"
 
 
-def fate_of_start(job: str | None, number: int | None, verdicts: Iterable[Verdict], boot_id: str) -> Fate:
+def fate_of_start(job: str | None, number: int | None, verdicts: Iterable[Verdict]) -> Fate:
     """What the verdicts on a host mean for a start there. Its job and number are None while they are unknown."""
     fate = Fate.RUN
     for verdict in verdicts:
-        if verdict.boot_id != boot_id or verdict.stage is Stage.CLEARED:
+        if verdict.stage is Stage.CLEARED:
             continue
         if job is None:
             fate = Fate.FREEZE

@@ -1,0 +1,29 @@
+"""Lines as Slurm 24.11 prints them."""
+
+import pytest
+
+from mulligan.common.errors import NoAnswer
+from mulligan.slurm.controller import parse_job, parse_node
+
+
+def test_an_array_task_has_its_own_id_and_the_label_that_commands_need():
+    job = parse_job("3|2_1|RUNNING|1|1|4|1-02:03:04|1|77|n1|main,gpu|")
+    assert (job.id, job.label, job.restarts, job.age_s, job.priority) == ("3", "2_1", 4, 93784, 77)
+    assert (job.requeue, job.batch, job.wide, job.partitions) == (True, True, False, {"main", "gpu"})
+
+
+@pytest.mark.parametrize(("used", "age_s"), [("0:02", 2), ("12:00:01", 43201), ("INVALID", 0)])
+def test_run_times(used, age_s):
+    assert parse_job(f"1|1|RUNNING|0|0|0|{used}|2|1|n[1-2]|main|").age_s == age_s
+
+
+def test_a_reason_may_hold_the_separator():
+    node = parse_node("n1|mixed+drain+not_responding|fan | see ticket|")
+    assert (node.flags, node.reason) == ({"MIXED", "DRAIN", "NOT_RESPONDING"}, "fan | see ticket")
+    assert parse_node("n3|idle|none|").reason == ""
+
+
+@pytest.mark.parametrize("parse", [parse_job, parse_node])
+def test_output_that_makes_no_sense_is_no_answer(parse):
+    with pytest.raises(NoAnswer):
+        parse("slurm_load_jobs error: Socket timed out")

@@ -1,0 +1,82 @@
+import pytest
+
+from mulligan.slurm.conf import Setting, SlurmConf
+
+TIMEOUT = Setting("SlurmdTimeout")
+DELAY = Setting("SchedulerParameters", "batch_sched_delay")
+WANTED = {TIMEOUT: 60, DELAY: 0}
+
+
+def install(path, wanted):
+    conf = SlurmConf(path)
+    conf.untune()
+    conf.tune(wanted)
+    for file, content in conf.files().items():
+        file.write_bytes(content)
+    return [line for line in path.read_text(errors="replace").splitlines() if not line.startswith("# mulligan")]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("A=1\n", ["A=1", "SlurmdTimeout=60", "SchedulerParameters=batch_sched_delay=0"]),
+        (
+            "#SlurmdTimeout=9\nslurmdtimeout = 300 # why\nSCHEDULERPARAMETERS=bf_continue\n",
+            ["#SlurmdTimeout=9", "slurmdtimeout = 60 # why", "SCHEDULERPARAMETERS=batch_sched_delay=0,bf_continue"],
+        ),
+        (
+            'A=1 SlurmdTimeout=300 B=2\r\nSchedulerParameters="defer,Batch_Sched_Delay=20"\r\n',
+            ["A=1 SlurmdTimeout=60 B=2", 'SchedulerParameters="defer,Batch_Sched_Delay=0"'],
+        ),
+        (
+            "SlurmdTimeout=100\nSlurmdTimeout=200\nSchedulerParameters=defer,\\\n  batch_sched_delay=9,x\n",
+            ["SlurmdTimeout=100", "SlurmdTimeout=60", "SchedulerParameters=defer,\\", "  batch_sched_delay=0,x"],
+        ),
+        (
+            "# caf\udce9 SlurmdTimeout=1\r\nSlurmctldTimeout=5\r\n",
+            [
+                "# caf\ufffd SlurmdTimeout=1",
+                "SlurmctldTimeout=5",
+                "SlurmdTimeout=60",
+                "SchedulerParameters=batch_sched_delay=0",
+            ],
+        ),
+    ],
+    ids=["unset", "case and comments", "shared line and quotes", "repeated and continued", "not UTF-8"],
+)
+def test_a_setting_changes_in_place_once_and_comes_back(tmp_path, before, after):
+    path, original = tmp_path / "slurm.conf", before.encode(errors="surrogateescape")
+    path.write_bytes(original)
+    assert install(path, WANTED) == after
+    tuned = path.read_bytes()
+    install(path, WANTED)
+    assert path.read_bytes() == tuned
+    install(path, {})
+    assert path.read_bytes() == original
+
+
+def test_a_last_line_with_no_newline_is_not_joined(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("A=1")
+    assert install(path, {TIMEOUT: 60}) == ["A=1", "SlurmdTimeout=60"]
+
+
+def test_the_live_value_may_be_in_an_include(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("ClusterName=Big\nSlurmdTimeout=100\ninclude %c.conf\n")
+    (included := tmp_path / "big.conf").write_text("SlurmdTimeout=200\n")
+    assert "SlurmdTimeout=100" in install(path, {TIMEOUT: 60})
+    assert included.read_text() == "SlurmdTimeout=60\n"
+    install(path, {})
+    assert included.read_text() == "SlurmdTimeout=200\n"
+
+
+def test_what_the_site_has_changed_since_stays(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("SlurmdTimeout=300\n")
+    install(path, WANTED)
+    text = path.read_text().replace("SlurmdTimeout=60\n", "SlurmdTimeout=90\n").replace("delay=0\n", "delay=0,defer\n")
+    path.write_text(text)
+    assert install(path, {}) == ["SlurmdTimeout=90", "SchedulerParameters=defer"]
+
+
+def test_an_empty_value_takes_an_option(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("SchedulerParameters=\nA=1\n")
+    assert install(path, {DELAY: 0}) == ["SchedulerParameters=batch_sched_delay=0", "A=1"]
