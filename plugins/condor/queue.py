@@ -137,7 +137,7 @@ def _shadows() -> dict[str, int]:
     pids = defaultdict(list)
     for schedd in table.daemons("condor_schedd"):
         for child in (table.by_pid[pid] for pid in table.children[schedd.pid]):
-            if child.name == "condor_shadow":
+            if child.is_daemon("condor_shadow"):
                 pids[next((word for word in child.arguments[1:] if word[:1].isdigit()), "")].append(child.pid)
     return {label: found[0] for label, found in pids.items() if len(found) == 1}
 

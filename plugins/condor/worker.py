@@ -64,7 +64,7 @@ class CondorWorker:
 
 
 def _start(starter: Process) -> Start | None:
-    if starter.name != "condor_starter" or starter.uid != 0:
+    if not starter.is_daemon("condor_starter"):
         return None
     words = starter.arguments
     # A host with one static slot passes no name.

@@ -56,7 +56,7 @@ class SlurmQueue:
         # `down` replaces the reason, so an admin's goes back in.
         reason = f"reason={scene.site_reason or f'{REASON_PREFIX} {verdict.reason}'}"
         if not scene.site_reason:
-            self._update(node, "state=drain", reason, why="let no job arrive between the last look and the requeue")
+            self._update(node, "state=drain", reason, why="let no job arrive after the last look")
             scene = Scene(self._runs_on(verdict.host))
         if not (named := verdict.still_running(scene)):
             return

@@ -57,9 +57,10 @@ class SlurmWorker:
         self._stepds: dict[tuple[str, int], Process] = {}
 
     def identity(self) -> tuple[str, int]:
-        if name := node_name(self._door):
+        # A guard that cannot find slurmd could not clean up after a verdict, so it must not arm.
+        if _slurmd() and (name := node_name(self._door)):
             return name, self._port
-        raise NoAnswer("slurm.conf has no node for this host, and slurmd does not run")
+        raise NoAnswer("slurmd does not run")
 
     def starts(self) -> list[Start]:
         """Each slurmstepd listens on a socket in slurmd's spool, which only root can write."""

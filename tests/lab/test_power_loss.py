@@ -67,7 +67,8 @@ def test_slurm_leaves_a_worker_out_that_an_admin_took_out(boot):
         return cluster.head.run("sinfo", "--noheader", f"--nodes={worker.name}", "--format=%T %E").strip()
 
     wait_for(lambda: state(drained) == f"drained {reason}", "the admin's drain")
-    assert state(downed).replace("*", "") == "down new disk"
+    assert state(downed).replace("*", "") == "drained new disk"
+    assert "State=DOWN" in cluster.head.run("scontrol", "show", "node", downed.name)
 
 
 def test_slurm_moves_only_the_array_task_that_was_there(boot):

@@ -16,10 +16,12 @@ from ..errors import NoAnswer
 from ..policy.records import Start
 from .cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
 from .notebook import Notebook
-from .processes import ProcessTable, read_process
+from .processes import ProcessTable
 
 _OWN_PREFIX = "mulligan-job-"
 _PASSES = 8
+_KILL_S = 0.1
+"""Short, because other jobs cannot be frozen meanwhile."""
 
 
 class Pen(Struct):
@@ -85,14 +87,14 @@ class Fence:
         # v1 holds SIGKILL back until the thaw, and a frozen v2 folder left behind would stop the job's next run here.
         for member in (member for group in groups for member in group.family()):
             member.thaw()
-        deadline = time.monotonic() + 0.1
-        while left := [pid for pid in _pids(groups) if read_process(pid)]:
-            if time.monotonic() > deadline:
-                raise NoAnswer(f"process {left[0]} of job {start.job} is killed, but has not ended yet")
-            time.sleep(0.005)
         # A supervisor that lives on removes the scheduler's cgroups itself.
-        for group in pen.own | (pen.native | pen.siblings if start.freeze_supervisors else set()):
-            group.remove()
+        ours = groups if start.freeze_supervisors else pen.own
+        deadline = time.monotonic() + _KILL_S
+        while not _remove(ours) or _pids(groups):
+            if time.monotonic() > deadline:
+                raise NoAnswer(f"job {start.job} is killed, but has not ended yet")
+            time.sleep(0.005)
+        _remove(pen.siblings if start.freeze_supervisors else ())
         self._forget(start)
 
     def _catch(self, start: Start, pids: Iterable[int]) -> bool:
@@ -142,6 +144,12 @@ class Fence:
     def _forget(self, start: Start) -> None:
         if self._pens.by_key.pop(start.key, None):
             self._notebook.try_to_save(self._pens)
+
+
+def _remove(groups: Collection[Cgroup]) -> bool:
+    for group in groups:
+        group.remove()
+    return not any(os.path.exists(group.path) for group in groups)
 
 
 def _pids(groups: Iterable[Cgroup]) -> set[int]:

@@ -22,7 +22,6 @@ def uptime_s() -> float:
 
 class Process(Struct, frozen=True):
     pid: int
-    name: str
     parent: int
     began_s: float
 
@@ -31,6 +30,13 @@ class Process(Struct, frozen=True):
         """The real one."""
         match = re.search(rb"\nUid:\s+(\d+)", _read(self.pid, "status"))
         return int(match[1]) if match else None
+
+    def is_daemon(self, program: str) -> bool:
+        """By its executable: any user can take a name. Debian's slurmd is slurmd-wlm."""
+        with suppress(OSError):
+            path = os.readlink(f"/proc/{self.pid}/exe").removesuffix(" (deleted)")
+            return os.path.basename(path).partition("-")[0] == program and self.uid == 0
+        return False
 
     def catches(self, signal: int) -> bool:
         """Or blocks it, to take it with sigwait."""
@@ -44,12 +50,11 @@ class Process(Struct, frozen=True):
 
 def read_process(pid: int) -> Process | None:
     """None if it has ended."""
-    head, _, tail = _read(pid, "stat").rpartition(b")")
-    fields = tail.split()
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
     # A zombie with threads is a live process whose first thread has ended.
     if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
         return None
-    return Process(pid, os.fsdecode(head.partition(b"(")[2]), int(fields[1]), int(fields[19]) / _TICKS_PER_S)
+    return Process(pid, int(fields[1]), int(fields[19]) / _TICKS_PER_S)
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -69,8 +74,7 @@ class ProcessTable:
             self.children[process.parent].append(process.pid)
 
     def daemons(self, name: str) -> list[Process]:
-        """Root's processes of this name. Any user can take the name, but not that uid."""
-        return [process for process in self.by_pid.values() if process.name == name[:15] and process.uid == 0]
+        return [process for process in self.by_pid.values() if process.is_daemon(name)]
 
     def below(self, pids: Iterable[int]) -> set[int]:
         found: set[int] = set()

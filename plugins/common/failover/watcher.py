@@ -98,7 +98,8 @@ class Watcher:
         # A job can still be sent to a dead host, and one that pins a host can end.
         look_at_s = silence_s + min(max(silence_s / 10, 0.5), 30)
         if isinstance(verdict, Leave):
-            _say(name, silence, verdict.reason + (" (many hosts are silent at once)" if brake else ""))
+            if scene.runs:
+                _say(name, silence, verdict.reason + (" (many hosts are silent at once)" if brake else ""))
             look_at_s = verdict.due_s or look_at_s
         elif self._observe:
             _say(name, silence, f"would move {show_jobs(verdict.runs)}")
