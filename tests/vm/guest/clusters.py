@@ -1,0 +1,75 @@
+"""The drill's clusters with one worker, on which systemd runs Debian's own units."""
+
+from pathlib import Path
+
+from mulligan.drill.image import HOME
+from mulligan.drill.schedulers import CondorCluster, SlurmCluster
+
+from .worker import SystemdHost
+
+
+class WithSystemdWorker:
+    def __init__(self):
+        HOME.mkdir(exist_ok=True)
+        super().__init__(Path("/image"), workers=1)
+        self.worker = self.hosts["n1"] = SystemdHost(self.lab, "n1")
+        self.workers = [self.worker]
+
+    def start_scheduler(self, host):
+        if host is self.worker:
+            host.run("systemctl", "start", *self.units)
+        else:
+            super().start_scheduler(host)
+
+    def serve(self, host):
+        """On the worker, that is for `mulligan install` to do."""
+        if host is not self.worker:
+            super().serve(host)
+
+
+class Slurm(WithSystemdWorker, SlurmCluster):
+    cgroups = True
+    units = ("munge", "slurmd")
+    job_cgroups = "system.slice/*slurmstepd.scope/job_*"
+
+    def configure(self, host):
+        super().configure(host)
+        host.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\n")
+
+    def hold(self, job):
+        self.head.run("scontrol", "hold", job.id)
+
+    def release(self, job):
+        self.head.run("scontrol", "release", job.id)
+
+    def leftovers(self):
+        """What the worker's daemon still holds for any job."""
+        stepds = self.worker.attempt("pgrep", "--list-full", "--full", r"^slurmstepd: \[").stdout.splitlines()
+        # A dead slurmstepd's socket does not count: Slurm itself keeps it for 10 minutes.
+        return [*stepds, *Path("/var/lib/slurm/slurmd").glob("job*")]
+
+
+class Condor(WithSystemdWorker, CondorCluster):
+    units = ("condor",)
+    job_cgroups = "system.slice/condor.service/htcondor/*_slot*"
+
+    def configure(self, host):
+        super().configure(host)
+        if host is self.worker:
+            host.write("/etc/condor/config.d/60-cgroups.conf", "BASE_CGROUP = htcondor\n")
+
+    def hold(self, job):
+        self.head.run("condor_hold", job.id)
+
+    def release(self, job):
+        self.head.run("condor_release", job.id)
+
+    def leftovers(self):
+        """What the worker's daemon still holds for any job."""
+        address = Path(self.worker.run("condor_config_val", "STARTD_ADDRESS_FILE").strip()).read_text().split()[0]
+        claims = self.worker.run("condor_status", "-direct", address, "-claimed", "-af", "Name", "Activity")
+        starters = self.worker.attempt("pgrep", "--list-full", "condor_starter").stdout
+        return [*claims.splitlines(), *starters.splitlines()]
+
+
+CLUSTERS = {"slurm": Slurm, "condor": Condor}

@@ -1,0 +1,49 @@
+"""Boots the disk once, with no network, to run pytest on the checks in `guest`."""
+
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from mulligan.drill.image import ENVIRONMENT, VENV, need_programs
+from mulligan.drill.lab import install_package
+
+from .disk import ensure_disk
+
+_LIMIT_S = 3600
+_RUN = """
+exec >/payload/pytest.log 2>&1
+cp -R /payload/root/. /
+cd /opt
+env -i PATH={path} HOME=/root LANG=C.UTF-8 SCHEDULER={scheduler} /{venv}/bin/python -um pytest \
+    --verbose --exitfirst --tb=short --durations=0 guest/checks.py && touch /payload/passed
+journalctl --output=short-unix >/payload/journal.log
+"""
+
+
+def run_checks(scheduler, payload):
+    """Whether all passed. The machine sees the folder `payload`, and leaves its logs there."""
+    need_programs(**{"qemu-system-x86_64": "qemu-system-x86"})
+    disk = ensure_disk()
+    install_package(payload / "root")
+    shutil.copytree(Path(__file__).with_name("guest"), payload / "root/opt/guest")
+    (payload / "run.sh").write_text(_RUN.format(path=ENVIRONMENT["PATH"], scheduler=scheduler, venv=VENV))
+    with suppress(subprocess.TimeoutExpired):
+        subprocess.run(_qemu(disk, payload), stdin=subprocess.DEVNULL, check=True, timeout=_LIMIT_S)
+    return (payload / "passed").exists()
+
+
+def _qemu(disk, payload):
+    return [
+        # Emulation works everywhere, also inside another virtual machine.
+        *("qemu-system-x86_64", "-accel", "tcg", "-m", "3G"),
+        # The guest's clock counts instructions, so a busy machine slows the test down but lets no lease lapse.
+        *("-icount", "shift=0,sleep=off", "-rtc", "clock=vm"),
+        *("-nic", "none", "-display", "none", "-no-reboot", "-serial", f"file:{payload / 'console.log'}"),
+        *("-kernel", disk / "vmlinuz", "-initrd", disk / "initrd.img"),
+        *("-append", "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off systemd.unit=payload.service"),
+        *("-drive", f"file={disk / 'disk'},format=raw,if=virtio,snapshot=on"),
+        # Again, for the hosts that are namespaces: they must not see what the worker writes.
+        *("-drive", f"file={disk / 'disk'},format=raw,if=virtio,readonly=on"),
+        *("-virtfs", f"local,path={payload},mount_tag=payload,security_model=none"),
+    ]
