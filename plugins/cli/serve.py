@@ -5,10 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..common import audit
 from ..common.errors import MulliganError
 from ..common.failover.member import member_command
-from ..common.paths import RUN_DIR, STATE_DIR
+from ..common.paths import RUN_DIR, STATE_DIR, WORKER_MARK
 from ..common.supervisor import supervise
 from .host import open_host
 from .service import CONFIG_VARIABLE, encode_config
@@ -16,6 +18,7 @@ from .service import CONFIG_VARIABLE, encode_config
 
 def serve_host(folder: Path) -> None:
     setup, _, roles = open_host(folder)
+    roles = replace(roles, worker=roles.worker or WORKER_MARK.exists())
     commands = {
         name: member_command(setup, roles.lease_host)
         if name == "etcd" and roles.lease_host

@@ -7,3 +7,5 @@ STATE_DIR = Path("/var/lib/mulligan")
 LOG_DIR = Path("/var/log/mulligan")
 RUN_DIR = Path("/run/mulligan")
 """Emptied by a reboot, as are the jobs that its files describe."""
+WORKER_MARK = STATE_DIR / "worker"
+"""Left by `install`. At boot, a configless or dynamic Slurm node shows no other sign of being a worker."""

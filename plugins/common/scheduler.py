@@ -17,6 +17,10 @@ class Queue(Protocol):
     def whole_host(self) -> bool:
         """The scheduler can only fail a host with all its jobs."""
 
+    @property
+    def poll_s(self) -> float:
+        """How often `out_of_touch` has to be asked."""
+
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         """Those of these jobs that run on this host."""
 

@@ -15,46 +15,38 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.processes import ProcessTable
 from ..common.files import replace_file
-from ..common.paths import RUN_DIR
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.rendering import render
-from .tools import job_identity, number, query, quote, setting
+from .pinning import site_policies, why_pinned
+from .tools import BAR_FILE, job_identity, number, query, quote, setting
 
-BAR_FILE = RUN_DIR / "barred.conf"
 _BAR_FOR_S = 3600
 """By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
 _HASTEN_FOR_S = 10
 _CONFIRM_S = 5
+_POLICY_KEPT_S = 60
 _HOST = "splitSlotName(RemoteHost)[1]"
 _LABEL = 'strcat(ClusterId, ".", ProcId)'
-_RUN_ONCE = 'regexp("NumJobStarts|NumShadowStarts|JobRunCount", strcat({}), "i")'.format(
-    ", ".join(f"unparse({name})" for name in ("Requirements", "PeriodicRemove", "PeriodicHold"))
-)
-_PINNED = (
-    ("JobUniverse != 5", "it is not a vanilla job"),
-    ("InteractiveJob =?= true", "it is interactive"),
-    ("WantDocker =?= true || WantContainer =?= true && DockerImage =!= undefined", "Docker runs its processes"),
-    (_RUN_ONCE, "its policy limits how often it starts"),
-)
 _COLUMNS = (
     f"string({_HOST})",
     job_identity(_LABEL),
     _LABEL,
     "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
     "int(JobLeaseDuration)",
-    "".join(f"({test}) ? {quote(why)} : " for test, why in _PINNED) + '""',
 )
 _ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
 
 
 class CondorQueue:
     whole_host = False
+    poll_s = 10
 
     def __init__(self, door: Door) -> None:
         self._door = door
         self._barring = threading.Lock()
         self._barred_at: dict[str, int] | None = None
         self._rescheduled_s = 0.0
+        self._pinned: tuple[str, float] | None = None
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         labels = [job.rpartition("#")[2] for job in jobs]
@@ -115,10 +107,15 @@ class CondorQueue:
     def readmit(self, verdict: Verdict) -> None:
         """Lifting the bar is all it takes, and the bar is not the admin's."""
 
+    def _pinned_column(self) -> str:
+        if not self._pinned or time.monotonic() - self._pinned[1] > _POLICY_KEPT_S:
+            self._pinned = (why_pinned(site_policies(self._door)), time.monotonic())
+        return self._pinned[0]
+
     def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
         runs = []
         for host, job, label, began, lease, pinned in query(
-            self._door, _condor_q(f"{_ON_A_HOST} && ({constraint})", labels), _COLUMNS
+            self._door, _condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column()]
         ):
             age_s = max(0, time.time() - number(began))
             runs.append((host.lower(), Run(job, number(began), label, age_s, number(lease, 2400), pinned)))

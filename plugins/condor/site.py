@@ -18,8 +18,7 @@ from ..common.rendering import render
 from ..common.roles import Roles, is_this_host
 from ..common.scheduler import Finding, Review
 from .leases import default_lease_test, retune_queue
-from .queue import BAR_FILE
-from .tools import number, query, runs_daemon, setting
+from .tools import BAR_FILE, number, query, runs_daemon, setting
 
 _FILE_NAME = "99-zz-mulligan.conf"
 """It has to load after the site's files, whose values it builds on."""
@@ -122,6 +121,8 @@ class CondorSite:
             findings.append(
                 Finding("the schedd would restart a job on its dead worker (START_VANILLA_UNIVERSE)", install)
             )
+        if "globaljobid" not in setting(self._door, "IMMUTABLE_JOB_ATTRS", *schedd).lower():
+            findings.append(Finding("owners can edit a job's GlobalJobId (IMMUTABLE_JOB_ATTRS)", install))
         if self._live("SHADOW_WORKLIFE", schedd, 3600):
             findings.append(Finding("shadows are reused, so a job's cannot be found (SHADOW_WORKLIFE)", install))
         if (delay_s := self._live("NEGOTIATOR_CYCLE_DELAY", ["-negotiator"], 20)) > 1:

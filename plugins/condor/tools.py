@@ -5,6 +5,10 @@ import shlex
 from collections.abc import Sequence
 
 from ..common.door import Door
+from ..common.paths import RUN_DIR
+
+BAR_FILE = RUN_DIR / "barred.conf"
+"""The watcher writes it, and the schedd's config includes it."""
 
 
 def quote(text: str) -> str:
@@ -35,6 +39,6 @@ def number(text: str, default: int = 0) -> int:
 def job_identity(ids: str) -> str:
     """An expression for `schedd#cluster.proc`, given one for `cluster.proc`.
 
-    An owner can edit GlobalJobId, so the ids come from where they cannot.
+    Our config makes GlobalJobId immutable. The ids come from where an owner could never set them.
     """
     return f'strcat(regexps("^([-A-Za-z0-9_.@]*)", string(GlobalJobId ?: ""), "\\\\1"), "#", {ids})'

@@ -45,7 +45,8 @@ class CondorWorker:
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
         argv = ["condor_status", "-direct", self._address(), "-constraint", "JobId =!= undefined"]
-        jobs = {name.partition("@")[0]: job for name, job in query(self._door, argv, ["Name", job_identity("JobId")])}
+        rows = query(self._door, argv, ["Name", job_identity("JobId")])
+        jobs = {name.partition("@")[0]: job for name, job in rows}
         # A starter that is still there after the query had that slot during it.
         return {start.key: jobs[_slot(start)] for start in starts if _slot(start) in jobs and _is_alive(start)}
 
@@ -67,8 +68,10 @@ def _start(starter: Process) -> Start | None:
     if not starter.is_daemon("condor_starter"):
         return None
     words = starter.arguments
-    # A host with one static slot passes no name.
-    slot = words[words.index("-a") + 1] if "-a" in words else "slot1"
+    if {"-job-keyword", "-job-input-ad"} & set(words):
+        return None  # backfill, or work that no schedd sent
+    # -a is the log's suffix, which is the slot unless STARTER_LOG_NAME_APPEND says otherwise.
+    slot = next((words[words.index(flag) + 1] for flag in ("-slot-name", "-a") if flag in words), "")
     return Start(
         key=f"{slot}-{starter.pid}",
         job=None,

@@ -15,11 +15,12 @@ _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
 _REVOKED_S = 1.1
 """A job that starts on a node in the second in which it was killed there fails with "Job credential revoked"."""
-_HASTEN_FOR_S = 300
+_REBOOTED = "Node unexpectedly rebooted"
 
 
 class SlurmQueue:
     whole_host = True
+    poll_s = 4
 
     def __init__(self, door: Door) -> None:
         self._door = door
@@ -76,7 +77,9 @@ class SlurmQueue:
         queue = self._controller.jobs("--states=PENDING,COMPLETING")
         ours = [job for job in queue if numbers.get(job.id) == job.restarts - 1]
         node = self._controller.node(verdict.host)
-        reusable = {run.job for run in verdict.runs if run.wide or not node or "DOWN" not in node.flags}
+        reusable = {
+            run.job for run in verdict.runs if run.wide or verdict.rebooted or not node or "DOWN" not in node.flags
+        }
         now_s, ready, waiting = time.monotonic(), [], False
         for job in ours:
             pending_s = (
@@ -87,16 +90,15 @@ class SlurmQueue:
             else:
                 ready.append(job)
         self._lift(ready, [job for job in queue if job.state == "PENDING" and job.id not in numbers])
-        done = not waiting or since_drop_s > _HASTEN_FOR_S
-        for job_id in numbers if done else ():
+        for job_id in () if waiting else numbers:
             self._pending_since_s.pop((verdict.id, job_id), None)
-        return done
+        return not waiting
 
     def readmit(self, verdict: Verdict) -> None:
         node = self._controller.node(verdict.host)
         if not node or not verdict.forced or not node.flags & {"DOWN", "DRAIN"}:
             return
-        ours = node.reason.startswith(REASON_PREFIX)
+        ours = node.reason.startswith(REASON_PREFIX) or (verdict.rebooted and node.reason == _REBOOTED)
         # The admin had drained it, and all that we added is the DOWN.
         theirs = sorted(node.flags & {"DRAIN", "FAIL"}) if node.reason == verdict.site_reason else []
         if ours or (theirs and "DOWN" in node.flags):

@@ -1,6 +1,7 @@
 """What `install` changes in Slurm's configuration, and what `doctor` makes of the live one."""
 
 import os
+import time
 from pathlib import Path
 
 from ..common.config import Config
@@ -19,6 +20,7 @@ _CRED_EXPIRE = Setting("AuthInfo", "cred_expire")
 _REQUEUE_DELAY = Setting("SchedulerParameters", "requeue_delay")
 _SCHED_DELAY = Setting("SchedulerParameters", "batch_sched_delay")
 _SCHED_INTERVAL = Setting("SchedulerParameters", "sched_interval")
+_RELOAD_S = 2
 _INSTALL = "Run `mulligan install` on the controller"
 
 
@@ -46,12 +48,17 @@ class SlurmSite:
         why = "load the new settings"
         if roles.controller:
             # A worker may have edited a shared slurm.conf first.
-            conf, live = SlurmConf(find_conf()), self._controller.settings()
-            ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
-            if changed or any(leading_number(conf.get(s), _default(s)) != _live(live, s) for s in ours):
+            if changed or not self._controller_is_current():
                 self._door.change(["scontrol", "reconfigure"], why)
-        elif changed:
+        elif changed and (self._door.dry_run or self._controller_is_current()):
+            # Otherwise the controller's install will reload every slurmd. Two reloads at once can end one.
+            time.sleep(0 if self._door.dry_run else _RELOAD_S)
             reload_slurmd(self._door, why)
+
+    def _controller_is_current(self) -> bool:
+        conf, live = SlurmConf(find_conf()), self._controller.settings()
+        ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
+        return all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
 
     def workers(self) -> list[str]:
         resting = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
@@ -86,7 +93,11 @@ class SlurmSite:
             # A site that has set requeue_delay runs Slurm 25.11 or later. One that has raised cred_expire needs it.
             delay = _REQUEUE_DELAY if conf.get(_REQUEUE_DELAY) else _CRED_EXPIRE
             current_s = leading_number(conf.get(delay), _default(delay))
-            if current_s > tuning.requeue_delay and (delay is _REQUEUE_DELAY or current_s <= _default(delay)):
+            # In AuthInfo's old form, a bare socket path, an added option would make Slurm ignore the path.
+            bare = "=" not in (conf.get(Setting("AuthInfo")) or "=")
+            if current_s > tuning.requeue_delay and (
+                delay is _REQUEUE_DELAY or (current_s <= _default(delay) and not bare)
+            ):
                 wanted[delay] = int(tuning.requeue_delay)
         return wanted
 

@@ -163,3 +163,35 @@ def test_a_worker_cut_from_the_scheduler_alone_is_frozen_before_its_timer_fires(
     block(worker)
     job.wait_for_run(2, timeout_s=120)
     assert_one_after_the_other(job)
+
+
+def test_an_old_slurm_job_outlasts_a_cut_of_a_node_that_runs_no_step_of_it(boot):
+    cluster = boot("slurm", workers=2, settings="failover:\n  wait_fraction: 1")
+    job, first = start(cluster, "--nodes=2")
+    time.sleep(12)
+    other = next(worker for worker in cluster.workers if worker is not first)
+    other.cut_cable()
+    time.sleep(7)
+    other.heal_cable()
+    cluster.wait_until_armed()
+    assert_unharmed(cluster, job)
+
+
+def test_condor_leaves_a_job_that_the_sites_policy_would_remove_and_moves_the_others(boot):
+    site = """
+STARTER_LOG_NAME_APPEND = JobID
+SYSTEM_PERIODIC_REMOVE = JobStatus == 1 && MY.JobRunCount >= 1 && RunOnce =?= true
+SYSTEM_PERIODIC_HOLD = NumJobStarts > 10
+SYSTEM_PERIODIC_HOLD_Typo = NumJobStarts >
+"""
+    cluster = boot("condor", workers=1, extra=site)
+    once, worker = start(cluster, "MY.RunOnce = true")
+    other, _ = start(cluster)
+    # With another identity, its old copy would escape the verdict.
+    assert cluster.head.attempt("condor_qedit", other.id, "GlobalJobId", '"other#2.0#1"', user="user1").returncode
+    worker.cut_cable()
+    assert wait_for_event(cluster, "verdict").text.endswith(f"moving job {other.id}")
+    worker.heal_cable()
+    other.wait_for_run(2, timeout_s=80)
+    assert_one_after_the_other(other)
+    assert_unharmed(cluster, once, longest_pause_s=2)

@@ -92,3 +92,16 @@ def test_slurm_starts_a_two_node_job_again_when_its_second_node_is_lost(boot):
     again = job.wait_for_run(2, timeout_s=90)
     assert job.runs()[0][-1].time < again.time
     finish(cluster, job)
+
+
+def test_a_worker_that_reboots_within_the_wait_gives_up_its_job_at_once_and_returns(boot, scheduler):
+    cluster = boot(scheduler, workers=1, settings="failover:\n  min_wait: 2m")
+    job, worker = start(cluster)
+    worker.power_off()
+    wait_for_event(cluster, "waiting")
+    time.sleep(12)  # a lab host boots with 10 s of uptime, and Slurm must see a boot after its last contact
+    cluster.power_on(worker)
+    job.wait_for_run(2, timeout_s=80)
+    wait_for_event(cluster, "returned")
+    finish(cluster, job)
+    assert len(job.runs()) == 2

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mulligan.common.policy.records import Run, Scene, Stage, Terms, Verdict, Waits
-from mulligan.common.policy.timing import freeze_after_s
+from mulligan.common.policy.timing import Limits, freeze_after_s
 from mulligan.common.policy.verdicts import Fate, Leave, Move, fate_of_start, judge_silence
 
 
@@ -24,6 +24,7 @@ def fate(job, number, *verdicts):
 
 YOUNG, OLD, UNVOUCHED, PINNED = run("young"), run("old"), run("unvouched"), run("pinned", pinned="it is interactive")
 TERMS = Terms("boot", "192.0.2.1", 6818, Waits(3, {"old": 60, "unvouched": None}))
+LIMITS = Limits(2, 30, 0)
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 jobs = st.sampled_from("abcd")
@@ -56,27 +57,36 @@ any_verdicts = st.lists(st.builds(verdict, st.sampled_from(Stage), jobs, st.inte
     ],
 )
 def test_a_job_moves_when_its_wait_is_over(runs, silence_s, whole_host, answer):
-    assert judge_silence(TERMS, Scene(runs), silence_s, whole_host) == answer
+    assert judge_silence(TERMS, Scene(runs), silence_s, whole_host, LIMITS) == answer
 
 
 def test_a_guard_that_freezes_nothing_leaves_its_jobs_to_the_scheduler():
     terms = replace(TERMS, unarmed="it has no freezer")
-    assert judge_silence(terms, Scene((YOUNG,)), 999, False) == Leave("its guard freezes nothing: it has no freezer")
+    assert judge_silence(terms, Scene((YOUNG,)), 999, False, LIMITS) == Leave(
+        "its guard freezes nothing: it has no freezer"
+    )
 
 
 def test_a_planned_silence_moves_nothing():
-    assert judge_silence(TERMS, Scene((YOUNG,), excuse="it is rebooting"), 999, True) == Leave("it is rebooting")
+    assert judge_silence(TERMS, Scene((YOUNG,), excuse="it is rebooting"), 999, True, LIMITS) == Leave(
+        "it is rebooting"
+    )
+
+
+def test_an_old_job_with_no_step_on_the_host_still_gets_its_long_wait():
+    scene = Scene((replace(YOUNG, age_s=604),))
+    assert judge_silence(TERMS, scene, 4, True, Limits(3, 180, 0.1)) == Leave("the wait is 60 s", 60)
 
 
 def test_the_brake_lengthens_a_wait_and_shortens_none():
-    assert judge_silence(TERMS, Scene((YOUNG,)), 4, False, least_wait_s=30) == Leave("the wait is 30 s", 30)
-    assert judge_silence(TERMS, Scene((OLD,)), 40, False, least_wait_s=30) == Leave("the wait is 60 s", 60)
+    assert judge_silence(TERMS, Scene((YOUNG,)), 4, False, LIMITS, brake=True) == Leave("the wait is 30 s", 30)
+    assert judge_silence(TERMS, Scene((OLD,)), 40, False, LIMITS, brake=True) == Leave("the wait is 60 s", 60)
 
 
 @seeded
-@given(any_terms, any_scene, st.floats(0, 400), st.booleans(), st.sampled_from([0, 180]))
-def test_whatever_moves_can_be_requeued_and_is_already_frozen(terms, scene, silence_s, whole_host, least_wait_s):
-    answer = judge_silence(terms, scene, silence_s, whole_host, least_wait_s)
+@given(any_terms, any_scene, st.floats(0, 400), st.booleans(), st.booleans())
+def test_whatever_moves_can_be_requeued_and_is_already_frozen(terms, scene, silence_s, whole_host, brake):
+    answer = judge_silence(terms, scene, silence_s, whole_host, LIMITS, brake)
     if isinstance(answer, Move):
         assert answer.runs == scene.runs if whole_host else answer.runs
         for moved in answer.runs:
@@ -87,12 +97,12 @@ def test_whatever_moves_can_be_requeued_and_is_already_frozen(terms, scene, sile
 @seeded
 @given(any_terms, any_scene, st.floats(0, 200), st.booleans())
 def test_a_leave_says_exactly_when_it_will_change(terms, scene, silence_s, whole_host):
-    answer = judge_silence(terms, scene, silence_s, whole_host)
+    answer = judge_silence(terms, scene, silence_s, whole_host, LIMITS)
     if isinstance(answer, Leave) and answer.due_s:
-        assert judge_silence(terms, scene, answer.due_s - 0.01, whole_host) == answer
-        assert isinstance(judge_silence(terms, scene, answer.due_s, whole_host), Move)
+        assert judge_silence(terms, scene, answer.due_s - 0.01, whole_host, LIMITS) == answer
+        assert isinstance(judge_silence(terms, scene, answer.due_s, whole_host, LIMITS), Move)
     elif isinstance(answer, Leave):
-        assert judge_silence(terms, scene, 1e9, whole_host) == answer
+        assert judge_silence(terms, scene, 1e9, whole_host, LIMITS) == answer
 
 
 @pytest.mark.parametrize(

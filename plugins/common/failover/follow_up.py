@@ -18,6 +18,9 @@ from .store import Store
 
 UNGUARDED_RETURN_S = 60
 """A host that answers for this long, with no guard to clear it, is the scheduler's again."""
+_HASTEN_FOR_S = 300
+_REGISTER_S = 3
+"""The scheduler reacts to a reboot only when the host's daemon has registered."""
 
 
 class _Progress(Struct):
@@ -74,17 +77,20 @@ class FollowUp:
             if verdict.still_running(self._queue.look(verdict.host)):
                 return min(self._now() - progress.since_s, 5) / 2
         progress.since_s = self._now()
-        audit.record("requeued", f"the scheduler has taken {verdict.labels} off {verdict.host}")
+        if verdict.runs:
+            audit.record("requeued", f"the scheduler has taken {verdict.labels} off {verdict.host}")
         self._store.update(replace(verdict, stage=Stage.DROPPED))
         return 0
 
     def _hasten(self, verdict: Verdict) -> float:
         progress = self._progress_of(verdict)
         since_drop_s = self._now() - progress.since_s
-        if verdict.forced and not progress.hastened:
+        if verdict.forced and verdict.runs and not progress.hastened and since_drop_s < _HASTEN_FOR_S:
             progress.hastened = self._queue.hasten(verdict, since_drop_s)
             if not progress.hastened:
                 return min(max(since_drop_s / 2, 0.25), 1)
+        if verdict.rebooted and since_drop_s < _REGISTER_S:
+            return _REGISTER_S - since_drop_s
         return NEVER
 
     def _take_back(self, name: str, record: HostRecord) -> float:

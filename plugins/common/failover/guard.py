@@ -5,6 +5,7 @@ to another host, so `enforce` is on time whatever the network does.
 """
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from .. import audit
 from ..errors import Refused
 from ..policy.records import HostRecord, Run, Stage, Start, Terms, Verdict, Waits
-from ..policy.timing import RENEW_S, GuardClock, Limits, freeze_after_s, next_waits
+from ..policy.timing import RENEW_S, GuardClock, Limits, call_interval_s, freeze_after_s, next_waits
 from ..policy.verdicts import Fate, fate_of_start
 from ..scheduler import Worker
 from .endpoint import WatcherClient
@@ -28,8 +29,10 @@ _ASK_AFTER_S = RENEW_S
 """A job that is over sooner costs the scheduler no query."""
 _REFREEZE_S = 1.0
 _RERELEASE_S = 5.0
+_IDENTIFY_WITHIN_S = 60
 NO_FREEZER = "it has no cgroup freezer. Mount cgroup v2 (Linux 5.2 or later) or the v1 freezer, and restart mulligan"
 UNREACHED = "the watcher has not reached its scheduler daemon yet. Start both, and open the firewall between them"
+UNIDENTIFIED = "its guard cannot tell which job some processes belong to. See the log of mulligan there"
 OBSERVING = "it is in observe mode. Set `mode: enforce` there, and run `mulligan install`"
 
 
@@ -82,6 +85,7 @@ class Guard:
         self._record: HostRecord | None = None
         self._renewed_s = 0.0
         self._refreeze_s = 0.0
+        self._shortest_wait_s = 0.0
         self._rerelease_s = 0.0
         self._released: set[str] = set()
         self._introduced = False
@@ -92,11 +96,12 @@ class Guard:
             now_s = self._now()
             self._track(self._worker.starts())
             silence_s = self._notes.clock.silence_s(now_s)
-            next_s, fenced, fresh = float("inf"), [], []
+            next_s, shortest_s, fenced, fresh = math.inf, math.inf, [], []
             for job in self._notes.tracked.values():
                 if job.killed:
                     continue
                 after_s = freeze_after_s(job.start.job, self._notes.promises)
+                shortest_s = min(shortest_s, after_s or math.inf)
                 if self._fate(job) is not Fate.RUN or (after_s is not None and silence_s >= after_s):
                     fenced.append(job)
                     fresh += [] if job.frozen else [job]
@@ -106,6 +111,7 @@ class Guard:
                     audit.record("thawed", f"thawed {_name(job)}: no verdict names it")
                 elif after_s is not None:
                     next_s = min(next_s, after_s - (now_s - self._notes.clock.restarted_s))
+            self._shortest_wait_s = 0 if fenced else shortest_s
             for job in fresh:
                 job.frozen = True
             self._notebook.try_to_save(self._notes)
@@ -155,6 +161,8 @@ class Guard:
         """Stand in for a renewal while etcd does not answer."""
         sent_s = self._now()
         if not self._notes.promises or sent_s - self._renewed_s < OVERDUE_S:
+            return
+        if sent_s - self._notes.clock.restarted_s < call_interval_s(self._shortest_wait_s) and not self._notes.verdicts:
             return
         try:
             verdicts = self._watcher.acknowledge(self._notes.host)
@@ -284,7 +292,15 @@ class Guard:
             if job.start.job and job.asked
         }
         waits = next_waits(published.waits if published else None, runs, self._worker.whole_host, self._limits)
-        obstacles = {NO_FREEZER: not self._fence.works, UNREACHED: not notes.address, OBSERVING: self._observe}
+        obstacles = {
+            NO_FREEZER: not self._fence.works,
+            UNREACHED: not notes.address,
+            OBSERVING: self._observe,
+            UNIDENTIFIED: any(
+                job.start.job is None and job.asked and now_s - job.start.began_s > _IDENTIFY_WITHIN_S
+                for job in notes.tracked.values()
+            ),
+        }
         unarmed = next((text for text, applies in obstacles.items() if applies), "")
         return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING)
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from .. import audit
-from ..policy.records import HostRecord, Verdict
-from ..policy.timing import brake_is_on, silent_since_s
+from ..policy.records import HostRecord, Run, Verdict
+from ..policy.timing import TOGETHER_S, brake_is_on, silent_since_s
 from .notebook import Notebook
 
 NEVER = math.inf
@@ -36,13 +36,26 @@ class Silence(Struct):
 
     record: HostRecord
     since_s: float
+    witnessed: bool
+    """This watcher saw the lease go. A host that was silent before it started may have been so for months."""
     probing_since_s: float = NEVER
     next_look_s: float = -NEVER
     said: str = ""
 
 
+class Reboot(Struct, frozen=True):
+    """A host has come back with a new boot id, and without a clean stop."""
+
+    old_boot_id: str
+    runs: tuple[Run, ...]
+
+
 class _Host(Struct):
     record: HostRecord = HostRecord()
+    leased: bool = False
+    runs_in_silence: tuple[Run, ...] = ()
+    """What the scheduler had there when the host last gave no answer, in this boot."""
+    reboot: Reboot | None = None
     lease_gone_s: float = -NEVER
     last_call_s: float = -NEVER
 
@@ -65,6 +78,10 @@ class Roster:
             for name, record in records.items():
                 host = self._hosts.setdefault(name, _Host())
                 old, host.record = host.record, record
+                if old.terms and record.terms and old.terms.boot_id != record.terms.boot_id:
+                    host.reboot = Reboot(old.terms.boot_id, host.runs_in_silence)
+                if record.lease:
+                    host.leased, host.runs_in_silence = True, ()
                 if record.revision != old.revision or bool(record.lease) != bool(old.lease):
                     host.lease_gone_s = self._now()
                     self._restart_wait(name, host)
@@ -92,8 +109,22 @@ class Roster:
         with self._lock:
             return [name for name, silence in self._silences.items() if silence.probing_since_s < NEVER]
 
-    def brake_is_on(self) -> bool:
-        return brake_is_on(len(self.silent_hosts()), len(self._hosts))
+    def brake_is_on(self, silence: Silence) -> bool:
+        with self._lock:
+            silent = (other for other in self._silences.values() if other.witnessed and other.probing_since_s < NEVER)
+            together = sum(abs(other.since_s - silence.since_s) <= TOGETHER_S for other in silent)
+            return brake_is_on(together, len(self._hosts) - len(self._silences) + together)
+
+    def note_runs(self, name: str, silence: Silence, runs: tuple[Run, ...]) -> None:
+        with self._lock:
+            if self._silences.get(name) is silence:
+                self._hosts[name].runs_in_silence = runs
+
+    def reboot(self, name: str) -> Reboot | None:
+        return self._hosts.get(name, _Host()).reboot
+
+    def forget_reboot(self, name: str) -> None:
+        self._hosts[name].reboot = None
 
     def verdicts(self, name: str | None = None) -> list[Verdict]:
         with self._lock:
@@ -144,7 +175,7 @@ class Roster:
         lapsed = record.terms and record.terms.address and not record.lease
         if lapsed and self._notes_of(name).answered_revision != record.revision:
             since_s = silent_since_s(host.lease_gone_s, host.last_call_s, self._started_s)
-            self._silences[name] = Silence(record, since_s)
+            self._silences[name] = Silence(record, since_s, host.leased)
 
     def _notes_of(self, name: str) -> HostNotes:
         return self._notes.hosts.get(name) or HostNotes()

@@ -81,7 +81,8 @@ class Store:
         silent = [written_at(_lease_key(host), 0), written_at(_terms_key(host), revision), written_at(key, 0)]
         return self._etcd.transact(silent, [put(key, msgspec.json.encode(verdict))])
 
-    def hold(self, verdict: Verdict) -> None:
+    def create(self, verdict: Verdict) -> None:
+        """For a verdict that does not rest on the guard's silence."""
         key = _verdict_key(verdict)
         self._etcd.transact([written_at(key, 0)], [put(key, msgspec.json.encode(verdict))])
 

@@ -12,13 +12,15 @@ from ..policy.verdicts import Leave, judge_silence
 from ..scheduler import Queue
 from .follow_up import FollowUp
 from .probe import Answer, Prober
-from .roster import NEVER, Roster, Silence
+from .roster import NEVER, Reboot, Roster, Silence
 from .store import Store
 
 _PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
 _LEAST_PROBING_S = 0.3
 """So that a slow answer is heard, even when the watcher was late to begin."""
+_FORGET_AFTER_S = 3600
+"""A guard that comes back later publishes its terms again."""
 
 
 class Watcher:
@@ -40,6 +42,8 @@ class Watcher:
 
     def attend(self, name: str) -> float:
         """Do what this host needs next, and return the seconds until it needs more. Every step can be repeated."""
+        if reboot := self._roster.reboot(name):
+            self._take_proof_of_death(name, reboot)
         again_s = self.follow_up.step(name)
         if silence := self._roster.silence(name):
             return min(again_s, self._watch(name, silence))
@@ -64,12 +68,25 @@ class Watcher:
             if due and record.terms and not record.terms.unarmed and not self._observe:
                 self._hold(name, record.terms, due)
 
+    def _take_proof_of_death(self, name: str, reboot: Reboot) -> None:
+        """It came back within the wait. HTCondor would still wait out the lease, and Slurm would keep it out."""
+        if not self._observe:
+            runs = _unnamed([run for run in reboot.runs if not run.pinned], self._forced(name))
+            id, boot_id = f"rebooted-{reboot.old_boot_id}", reboot.old_boot_id
+            verdict = Verdict(id, name, boot_id, tuple(runs), Stage.DECIDED, "it has rebooted", rebooted=True)
+            self._store.create(verdict)
+            audit.record("rebooted", f"{name} has rebooted: moving {verdict.labels}")
+        self._roster.forget_reboot(name)
+
+    def _forced(self, name: str) -> list[Verdict]:
+        return [verdict for verdict in self._roster.verdicts(name) if verdict.forced]
+
     def _hold(self, name: str, terms: Terms, runs: list[Run]) -> None:
         if self._prober.accepts(terms.address, terms.port):
             return  # the scheduler will find it again at its next try
         for run in runs:
             id, reason = f"held-{run.job}-{run.number}", "the scheduler cannot reach it"
-            self._store.hold(Verdict(id, name, terms.boot_id, (run,), Stage.HELD, reason, forced=False))
+            self._store.create(Verdict(id, name, terms.boot_id, (run,), Stage.HELD, reason, forced=False))
         audit.record("held", f"{name}: freezing {show_jobs(tuple(runs))} ahead of the scheduler's timer")
 
     def _watch(self, name: str, silence: Silence) -> float:
@@ -91,10 +108,13 @@ class Watcher:
         return min(silence.next_look_s - self._now(), max(0.2, silence_s / 20))
 
     def _judge(self, name: str, terms: Terms, silence: Silence, silence_s: float) -> None:
-        scene, brake = self._queue.look(name), self._roster.brake_is_on()
+        scene, brake = self._queue.look(name), self._roster.brake_is_on(silence)
+        self._roster.note_runs(name, silence, scene.runs)
+        if silence_s > _FORGET_AFTER_S and not scene.runs and not self._roster.verdicts(name):
+            self._store.leave(name)
         if self._observe and terms.observe:
             terms = replace(terms, unarmed="")
-        verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits.max_wait_s * brake)
+        verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits, brake)
         # A job can still be sent to a dead host, and one that pins a host can end.
         look_at_s = silence_s + min(max(silence_s / 10, 0.5), 30)
         if isinstance(verdict, Leave):
@@ -103,7 +123,7 @@ class Watcher:
             look_at_s = verdict.due_s or look_at_s
         elif self._observe:
             _say(name, silence, f"would move {show_jobs(verdict.runs)}")
-        elif runs := _unnamed(list(verdict.runs), [other for other in self._roster.verdicts(name) if other.forced]):
+        elif runs := _unnamed(list(verdict.runs), self._forced(name)):
             id = uuid.uuid4().hex
             intent = Verdict(id, name, terms.boot_id, tuple(runs), Stage.DECIDED, verdict.reason, scene.site_reason)
             self._roster.intend(intent, silence)

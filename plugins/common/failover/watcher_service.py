@@ -25,7 +25,6 @@ from .watcher import Watcher
 
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4
-_OUT_OF_TOUCH_POLL_S = 4
 _THREADS = 16
 _QUERIES_AT_ONCE = 4
 
@@ -63,7 +62,7 @@ def run_watcher(setup: Setup, queue: Queue) -> None:
             agenda.add(roster.see(records, complete=count == 0))
 
     pulsing = Loop("write to etcd", store.pulse, _PULSE_S)
-    holding = Loop("query the scheduler", watcher.hold_out_of_touch, _OUT_OF_TOUCH_POLL_S, retry_s=1)
+    holding = Loop("query the scheduler", watcher.hold_out_of_touch, queue.poll_s, retry_s=1)
     queries = threading.Semaphore(_QUERIES_AT_ONCE)
 
     def acknowledge(request: Request, _: str) -> object:

@@ -91,6 +91,8 @@ class Verdict(Struct, frozen=True):
     site_reason: str = ""
     forced: bool = True
     """False if the scheduler's timer did the requeue."""
+    rebooted: bool = False
+    """The host came back with a new boot id, which proves these starts dead. It may name none."""
 
     @property
     def labels(self) -> str:
@@ -113,4 +115,4 @@ class HostRecord(Struct, frozen=True):
 
 def show_jobs(runs: tuple[Run, ...]) -> str:
     labels = ", ".join(run.label for run in runs[:8]) + (f" and {len(runs) - 8} more" if len(runs) > 8 else "")
-    return f"job {labels}" if len(runs) == 1 else f"jobs {labels}"
+    return f"job {labels}" if len(runs) == 1 else f"jobs {labels}" if runs else "no job"

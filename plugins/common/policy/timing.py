@@ -32,6 +32,8 @@ RECOVERY_OVERHEAD_S = 2
 _REPORT_LAG_S = 15
 BRAKE_HOSTS = 3
 BRAKE_SHARE = 0.2
+TOGETHER_S = 10
+"""Silences that begin this close to each other count as one event."""
 
 
 class Limits(Struct, frozen=True):
@@ -104,6 +106,11 @@ class GuardClock(Struct, frozen=True):
     def refused(self, sent_s: float, now_s: float) -> "GuardClock":
         """No watcher runs, and one that starts waits afresh. That thaws nothing: the last one may have decided."""
         return GuardClock(max(self.restarted_s, sent_s), self.silence_s(now_s), now_s)
+
+
+def call_interval_s(shortest_wait_s: float) -> float:
+    """Without etcd every guard calls the watcher, so each does it only as often as its jobs need."""
+    return min(shortest_wait_s / 10, 30)
 
 
 def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float) -> float:

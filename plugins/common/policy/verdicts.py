@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..durations import show_duration
 from .records import Run, Scene, Stage, Terms, Verdict
+from .timing import Limits, job_wait_s, longest_wait_s
 
 
 class Move(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Leave(Struct, frozen=True):
 
 
 def judge_silence(
-    terms: Terms, scene: Scene, silence_s: float, whole_host: bool, least_wait_s: float = 0
+    terms: Terms, scene: Scene, silence_s: float, whole_host: bool, limits: Limits, brake: bool = False
 ) -> Move | Leave:
     """For a host whose lease is gone, and that has answered no probe since."""
     if terms.unarmed:
@@ -37,7 +38,9 @@ def judge_silence(
         if run.pinned or wait_s is None:
             stay = f"job {run.label} is left to the scheduler's timer: {run.pinned or 'its guard does not freeze it'}"
         else:
-            waits_s[run] = max(wait_s, least_wait_s)
+            # The guard knows nothing of a job that has no step on its host just now. Waiting longer is always safe.
+            earned_s = job_wait_s(run.age_s - silence_s, run.timer_s, limits)
+            waits_s[run] = max(wait_s, longest_wait_s(run.timer_s, limits) if brake else earned_s)
     if stay and (whole_host or not waits_s):
         return Leave(stay)
     due_s = max(waits_s.values()) if whole_host else min(waits_s.values())
