@@ -66,7 +66,7 @@ def take_survey(setup: Setup, site: Site) -> Survey:
 
 def worker_state(name: str, record: HostRecord) -> WorkerState:
     if verdicts := [verdict for verdict in record.verdicts if verdict.stage is not Stage.CLEARED]:
-        words = {Stage.HELD: "froze", Stage.DECIDED: "moving", Stage.DROPPED: "moved"}
+        words = {Stage.HELD: "froze", Stage.ASKED: "moving", Stage.DECIDED: "moving", Stage.DROPPED: "moved"}
         return WorkerState(name, "lost", "; ".join(f"{words[v.stage]} {v.labels}: {v.reason}" for v in verdicts))
     if not record.terms:
         return WorkerState(name, "unguarded", "no guard runs there")

@@ -1,5 +1,6 @@
 """The watcher's access to the schedd on this host."""
 
+import math
 import os
 import signal
 import threading
@@ -24,6 +25,8 @@ _BAR_FOR_S = 3600
 """By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
 _HASTEN_FOR_S = 10
 _CONFIRM_S = 5
+_ADVERTISE_S = 6
+"""A startd takes a few seconds to advertise a freed slot."""
 _POLICY_KEPT_S = 60
 _HOST = "splitSlotName(RemoteHost)[1]"
 _LABEL = 'strcat(ClusterId, ".", ProcId)'
@@ -46,6 +49,7 @@ class CondorQueue:
         self._barring = threading.Lock()
         self._barred_at: dict[str, int] | None = None
         self._rescheduled_s = 0.0
+        self._offer_at = math.inf
         self._pinned: tuple[str, float] | None = None
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
@@ -69,6 +73,9 @@ class CondorQueue:
         """Without this the schedd starts a requeued job on the dead claim, and the negotiator on the dead ad."""
         with self._barring:
             old, now = self._barred_at, int(time.time())
+            if now >= self._offer_at:
+                self._offer_at = math.inf
+                self._door.change(["condor_reschedule"], "use the workers that are back")
             if self._door.dry_run or (old is not None and old.keys() == set(hosts)):
                 return
             if old is None and not hosts and not BAR_FILE.exists():
@@ -86,6 +93,8 @@ class CondorQueue:
                     raise NoAnswer(f"the schedd does not read {BAR_FILE}. Run `mulligan install` here")
                 time.sleep(0.01)
             self._barred_at = barred_at
+            if (old or {}).keys() - barred_at.keys():
+                self._offer_at = now + _ADVERTISE_S
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
         """Vacating or holding the job would leave its shadow to sleep out the lease."""

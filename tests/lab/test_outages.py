@@ -114,3 +114,15 @@ def test_losing_etcd_and_the_controller_together_pauses_a_job_until_the_controll
     cluster.power_on(cluster.head)
     time.sleep(3)
     assert_unharmed(cluster, job, longest_pause_s=30)
+
+
+def test_jobs_run_and_start_while_mulligan_is_stopped_on_every_lease_host(boot):
+    cluster = boot("slurm", workers=1)
+    old, _ = start(cluster)
+    for name in reversed(cluster.lease_hosts):
+        stop_serving(cluster.hosts[name])
+        time.sleep(4)
+    new, _ = start(cluster)
+    time.sleep(5)
+    for job in (old, new):
+        assert_unharmed(cluster, job)

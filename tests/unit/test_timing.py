@@ -184,3 +184,11 @@ def test_a_hold_is_due_with_a_third_of_the_schedulers_timer_to_spare(timer_s):
 
 def test_a_wait_fraction_of_0_gives_every_job_the_minimum():
     assert job_wait_s(86400, 2400, replace(LIMITS, wait_fraction=0)) == 3
+
+
+def test_a_lapse_that_ended_in_a_refusal_does_not_freeze_a_later_job():
+    clock = GuardClock().confirmed(100).refused(130, 130)
+    for second in range(131, 200):
+        clock = clock.refused(second, second)
+    assert clock.silence_s(200, began_s=129) == 30
+    assert clock.silence_s(200, began_s=190) == 1

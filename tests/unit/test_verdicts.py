@@ -123,7 +123,7 @@ def test_a_later_start_and_another_job_run_on(stage, job, number):
 @seeded
 @given(any_verdicts)
 def test_an_unidentified_start_is_frozen_under_any_open_verdict_but_never_killed(verdicts):
-    any_open = any(verdict.stage is not Stage.CLEARED for verdict in verdicts)
+    any_open = any(verdict.stage not in (Stage.ASKED, Stage.CLEARED) for verdict in verdicts)
     assert fate(None, None, *verdicts) is (Fate.FREEZE if any_open else Fate.RUN)
 
 

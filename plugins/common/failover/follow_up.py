@@ -83,6 +83,8 @@ class FollowUp:
         return 0
 
     def _hasten(self, verdict: Verdict) -> float:
+        if verdict.stage is Stage.ASKED:
+            return NEVER
         progress = self._progress_of(verdict)
         since_drop_s = self._now() - progress.since_s
         if verdict.forced and verdict.runs and not progress.hastened and since_drop_s < _HASTEN_FOR_S:

@@ -85,7 +85,6 @@ class Guard:
         self._record: HostRecord | None = None
         self._renewed_s = 0.0
         self._refreeze_s = 0.0
-        self._shortest_wait_s = 0.0
         self._rerelease_s = 0.0
         self._released: set[str] = set()
         self._introduced = False
@@ -95,13 +94,12 @@ class Guard:
         with self._lock:
             now_s = self._now()
             self._track(self._worker.starts())
-            silence_s = self._notes.clock.silence_s(now_s)
-            next_s, shortest_s, fenced, fresh = math.inf, math.inf, [], []
+            next_s, fenced, fresh = math.inf, [], []
             for job in self._notes.tracked.values():
                 if job.killed:
                     continue
                 after_s = freeze_after_s(job.start.job, self._notes.promises)
-                shortest_s = min(shortest_s, after_s or math.inf)
+                silence_s = self._notes.clock.silence_s(now_s, job.start.began_s)
                 if self._fate(job) is not Fate.RUN or (after_s is not None and silence_s >= after_s):
                     fenced.append(job)
                     fresh += [] if job.frozen else [job]
@@ -111,7 +109,6 @@ class Guard:
                     audit.record("thawed", f"thawed {_name(job)}: no verdict names it")
                 elif after_s is not None:
                     next_s = min(next_s, after_s - (now_s - self._notes.clock.restarted_s))
-            self._shortest_wait_s = 0 if fenced else shortest_s
             for job in fresh:
                 job.frozen = True
             self._notebook.try_to_save(self._notes)
@@ -119,6 +116,7 @@ class Guard:
                 self._refreeze_s = now_s + _REFREEZE_S
                 self._fence.freeze([job.start for job in fenced], [job.start for job in self._notes.tracked.values()])
             for job in fresh:
+                silence_s = self._notes.clock.silence_s(now_s, job.start.began_s)
                 why = "a verdict names it" if self._fate(job) is not Fate.RUN else f"no renewal for {silence_s:.1f} s"
                 audit.record("frozen", f"froze {_name(job)}: {why}", logging.WARNING)
             return next_s
@@ -162,7 +160,7 @@ class Guard:
         sent_s = self._now()
         if not self._notes.promises or sent_s - self._renewed_s < OVERDUE_S:
             return
-        if sent_s - self._notes.clock.restarted_s < call_interval_s(self._shortest_wait_s) and not self._notes.verdicts:
+        if sent_s - self._notes.clock.restarted_s < call_interval_s(self._notes.promises) and not self._is_fencing():
             return
         try:
             verdicts = self._watcher.acknowledge(self._notes.host)
@@ -210,10 +208,11 @@ class Guard:
                     self._note_run(job, runs.get(job.start.job or ""), answered)
 
     def has_chores(self) -> bool:
-        return any(verdict.stage is Stage.DROPPED for verdict in self._notes.verdicts)
+        return any(verdict.stage in (Stage.ASKED, Stage.DROPPED) for verdict in self._notes.verdicts)
 
     def clean_up(self) -> None:
         """Kill the starts that the scheduler has dropped, and tell the watcher."""
+        self._vouch_for_reboot()
         with self._lock:
             dropped = [verdict for verdict in self._notes.verdicts if verdict.stage is Stage.DROPPED]
             unsure = (job for job in self._notes.tracked.values() if not job.answered)
@@ -246,6 +245,20 @@ class Guard:
                 self._notes.promises = []
                 self._confirm(sent_s, verdicts)
         self.enforce()
+
+    def _vouch_for_reboot(self) -> None:
+        """The watcher cannot tell a job of the last boot from one that began here while we were out of its reach."""
+        with self._lock:
+            asked = [verdict for verdict in self._notes.verdicts if verdict.stage is Stage.ASKED]
+            if asked:
+                self._track(self._worker.starts())
+            here = {job.start.job for job in self._notes.tracked.values()}
+        for verdict in asked if None not in here else ():
+            dead = tuple(run for run in verdict.runs if run.job not in here)
+            self._store.update(replace(verdict, runs=dead, stage=Stage.DECIDED))
+
+    def _is_fencing(self) -> bool:
+        return bool(self._notes.verdicts) or any(job.frozen for job in self._notes.tracked.values())
 
     def _confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
         self._notes.clock = self._notes.clock.confirmed(sent_s)

@@ -73,9 +73,9 @@ class Watcher:
         if not self._observe:
             runs = _unnamed([run for run in reboot.runs if not run.pinned], self._forced(name))
             id, boot_id = f"rebooted-{reboot.old_boot_id}", reboot.old_boot_id
-            verdict = Verdict(id, name, boot_id, tuple(runs), Stage.DECIDED, "it has rebooted", rebooted=True)
+            verdict = Verdict(id, name, boot_id, tuple(runs), Stage.ASKED, "it has rebooted", rebooted=True)
             self._store.create(verdict)
-            audit.record("rebooted", f"{name} has rebooted: moving {verdict.labels}")
+            audit.record("rebooted", f"{name} has rebooted, with {verdict.labels} left to move")
         self._roster.forget_reboot(name)
 
     def _forced(self, name: str) -> list[Verdict]:

@@ -75,6 +75,8 @@ class Terms(Struct, frozen=True):
 class Stage(str, Enum):
     HELD = "held"
     """Frozen ahead of the scheduler's own timer. The only stage that can be withdrawn."""
+    ASKED = "asked"
+    """After a reboot: the guard is to strike out any job that runs there now, and so decide."""
     DECIDED = "decided"
     DROPPED = "dropped"
     """The scheduler has forgotten these starts, so their death cannot fail a job."""

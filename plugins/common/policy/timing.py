@@ -10,6 +10,7 @@ With a worker's last confirmed renewal sent at 0, and a wait of W:
 So the job is frozen before the verdict, and a cut shorter than W heals before the last probe.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -30,6 +31,8 @@ HEADROOM = 1.1
 RECOVERY_OVERHEAD_S = 2
 """What a recovery can take beyond the wait, given a free slot: the renewal, the expiry, and one scheduling pass."""
 _REPORT_LAG_S = 15
+_LAUNCH_S = 5
+"""A launch that was sent during a cut can still arrive this long after it."""
 BRAKE_HOSTS = 3
 BRAKE_SHARE = 0.2
 TOGETHER_S = 10
@@ -95,22 +98,28 @@ class GuardClock(Struct, frozen=True):
     lapsed_s: float = 0
     """The longest silence that ended in a refusal since the last confirmation. A verdict may date from it."""
     refused_s: float = 0
+    lapse_ended_s: float = 0
+    """When the last silence ended that was long enough for a verdict."""
 
-    def silence_s(self, now_s: float) -> float:
-        return max(self.lapsed_s, now_s - self.restarted_s)
+    def silence_s(self, now_s: float, began_s: float = -math.inf) -> float:
+        """For a start that began then. No verdict from before its time can name it."""
+        lapsed_s = self.lapsed_s if began_s <= self.lapse_ended_s + _LAUNCH_S else 0
+        return max(lapsed_s, now_s - self.restarted_s)
 
     def confirmed(self, sent_s: float) -> "GuardClock":
         lapsed_s = min(self.lapsed_s, max(0, self.refused_s - sent_s))
-        return GuardClock(max(self.restarted_s, sent_s), lapsed_s, self.refused_s)
+        return GuardClock(max(self.restarted_s, sent_s), lapsed_s, self.refused_s, self.lapse_ended_s)
 
     def refused(self, sent_s: float, now_s: float) -> "GuardClock":
         """No watcher runs, and one that starts waits afresh. That thaws nothing: the last one may have decided."""
-        return GuardClock(max(self.restarted_s, sent_s), self.silence_s(now_s), now_s)
+        ended_s = now_s if now_s - self.restarted_s >= LEASE_S - RENEW_S else self.lapse_ended_s
+        return GuardClock(max(self.restarted_s, sent_s), self.silence_s(now_s), now_s, ended_s)
 
 
-def call_interval_s(shortest_wait_s: float) -> float:
-    """Without etcd every guard calls the watcher, so each does it only as often as its jobs need."""
-    return min(shortest_wait_s / 10, 30)
+def call_interval_s(promises: Iterable[Waits]) -> float:
+    """Without etcd every guard calls the watcher, so each does it only as often as its waits need."""
+    waits_s = (wait_s for waits in promises for wait_s in (waits.default_s, *waits.by_job_s.values()) if wait_s)
+    return min(waits_s, default=0) / 12
 
 
 def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float) -> float:

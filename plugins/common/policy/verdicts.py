@@ -60,7 +60,7 @@ def fate_of_start(job: str | None, number: int | None, verdicts: Iterable[Verdic
     """What the verdicts on a host mean for a start there. Its job and number are None while they are unknown."""
     fate = Fate.RUN
     for verdict in verdicts:
-        if verdict.stage is Stage.CLEARED:
+        if verdict.stage in (Stage.ASKED, Stage.CLEARED):
             continue
         if job is None:
             fate = Fate.FREEZE
