@@ -18,6 +18,7 @@ class Timeline:
     def __init__(self, cluster: Cluster, job: Job, fault_at: float, limit_s: float, show: Show) -> None:
         self._cluster, self._job, self._show = cluster, job, show
         self.fault_at, self._limit_s = fault_at, limit_s
+        self._state = "running"
         self._notes: set[tuple[float, str, str]] = set()
         self._told: set[tuple[float, str, str]] = set()
 
@@ -28,12 +29,21 @@ class Timeline:
         """False if the time ran out first."""
         deadline = min(self.fault_at + self._limit_s, time.time() + at_most_s)
         while not (met := bool(until())) and time.time() < deadline:
+            self._follow_stock()
             self._tell(time.time() - _SETTLE_S)
             # A stock recovery takes many minutes, and its job's file grows long.
             time.sleep(0.1 if time.time() - self.fault_at < 60 else 1)
         time.sleep(_SETTLE_S)
         self._tell(time.time())
         return met
+
+    def _follow_stock(self) -> None:
+        """With no audit record to read, ask the scheduler."""
+        if not self._cluster.installed and self._cluster.head.holder:
+            state = self._cluster.job_state(self._job)
+            if state != self._state:
+                self._state = state
+                self.note(f"{self._cluster.title} has job {self._job.id} as {state}")
 
     def _tell(self, up_to: float) -> None:
         events = [event for event in self._cluster.events() if event.kind in _TOLD]

@@ -99,7 +99,9 @@ def test_observe_mode_records_the_move_and_changes_nothing(boot):
     wait_for(lambda: any(f"would move job {job.id}" in event.text for event in cluster.events()), "the record")
     time.sleep(2)
     assert_unharmed(cluster, job, longest_pause_s=2)
-    assert not {"frozen", "verdict", "change"} & kinds_of_events(cluster)
+    assert not {"frozen", "verdict"} & kinds_of_events(cluster)
+    changes = {event.text for event in cluster.events() if event.kind == "change"}
+    assert changes == {"note whether this host is a worker: /var/lib/mulligan/worker"}
     assert cluster.head.run("cat", "/etc/slurm/slurm.conf") == conf
 
 

@@ -153,3 +153,23 @@ def test_a_watcher_that_crashes_at_any_call_still_sees_the_verdict_through(whole
             if world.controller.crash_at is not None:
                 break
     assert calls > 20
+
+
+def test_an_idle_host_that_stays_off_is_forgotten_and_guarded_again_when_it_returns():
+    with World(whole_host=False) as world:
+        world.run(5)
+        world.power_off(3800)
+        world.run(3700)
+        assert world.controller.roster.record("worker").terms is None
+        assert not world.scheduler.barred
+        world.settle()
+        assert world.controller.roster.record("worker").lease
+
+
+def test_an_old_job_moves_as_soon_as_its_host_has_rebooted(whole_host):
+    with World(whole_host) as world:
+        job = world.start_job(age_s=3600)
+        world.power_off(20)
+        world.run(25)
+        assert job.host == ELSEWHERE
+        world.settle()
