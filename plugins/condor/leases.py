@@ -7,7 +7,7 @@ import time
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from .tools import number, query
+from .tools import condor_q, number, query
 
 _TEXT = "unparse(JobLeaseDuration)"
 _OURS = f'substr({_TEXT}, 0, 4) == "0 + "'
@@ -32,7 +32,7 @@ def retune_queue(door: Door, lease_s: int | None, site_default_s: int) -> None:
 
 
 def _leases(door: Door, constraint: str) -> set[int]:
-    rows = query(door, ["condor_q", "-allusers", "-constraint", constraint], ["int(JobLeaseDuration)"])
+    rows = query(door, condor_q(constraint), ["int(JobLeaseDuration)"])
     return {number(lease) for (lease,) in rows}
 
 

@@ -1,25 +1,23 @@
 """The watcher's access to the schedd on this host."""
 
 import math
-import os
-import signal
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.processes import ProcessTable
+from ..common.failover.processes import ProcessTable, kill
 from ..common.files import replace_file
 from ..common.policy.records import Run, Scene, Verdict
+from ..common.recent import Recent
 from ..common.rendering import render
 from .pinning import site_policies, why_pinned
-from .tools import BAR_FILE, job_identity, number, query, quote, setting
+from .tools import BAR_FILE, condor_q, job_identity, number, query, quote, setting
 
 _BAR_FOR_S = 3600
 """By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
@@ -50,7 +48,7 @@ class CondorQueue:
         self._barred_at: dict[str, int] | None = None
         self._rescheduled_s = 0.0
         self._offer_at = math.inf
-        self._pinned: tuple[str, float] | None = None
+        self._pinned_column = Recent(lambda: why_pinned(site_policies(door)), _POLICY_KEPT_S)
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         labels = [job.rpartition("#")[2] for job in jobs]
@@ -101,12 +99,12 @@ class CondorQueue:
         shadows = _shadows()
         for run in verdict.still_running(scene):
             if pid := shadows.get(run.label):
-                self._door.act(f"SIGKILL to its shadow ({pid})", f"move job {run.label}", partial(_kill, pid))
+                self._door.act(f"SIGKILL to its shadow ({pid})", f"move job {run.label}", partial(kill, pid))
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """The schedd asks for no negotiation by itself when a shadow is killed."""
         labels = [run.label for run in verdict.runs]
-        if since_drop_s > 0.2 and not query(self._door, _condor_q("JobStatus == 1", labels), ["ProcId"]):
+        if since_drop_s > 0.2 and not query(self._door, condor_q("JobStatus == 1", labels), ["ProcId"]):
             return True
         if since_drop_s <= 0.2 or time.monotonic() - self._rescheduled_s >= 1:
             self._rescheduled_s = time.monotonic()
@@ -116,25 +114,14 @@ class CondorQueue:
     def readmit(self, verdict: Verdict) -> None:
         """Lifting the bar is all it takes, and the bar is not the admin's."""
 
-    def _pinned_column(self) -> str:
-        if not self._pinned or time.monotonic() - self._pinned[1] > _POLICY_KEPT_S:
-            self._pinned = (why_pinned(site_policies(self._door)), time.monotonic())
-        return self._pinned[0]
-
     def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
         runs = []
         for host, job, label, began, lease, pinned in query(
-            self._door, _condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column()]
+            self._door, condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column.get()]
         ):
             age_s = max(0, time.time() - number(began))
             runs.append((host.lower(), Run(job, number(began), label, age_s, number(lease, 2400), pinned)))
         return runs
-
-
-def _condor_q(constraint: str, labels: Sequence[str]) -> list[str]:
-    # condor_q joins job ids and a -constraint with OR, so the ids go inside it.
-    ids = " || ".join("(ClusterId == {} && ProcId == {})".format(*map(number, label.split("."))) for label in labels)
-    return ["condor_q", "-allusers", "-constraint", f"({ids}) && {constraint}" if ids else constraint]
 
 
 def _shadows() -> dict[str, int]:
@@ -146,8 +133,3 @@ def _shadows() -> dict[str, int]:
             if child.is_daemon("condor_shadow"):
                 pids[next((word for word in child.arguments[1:] if word[:1].isdigit()), "")].append(child.pid)
     return {label: found[0] for label, found in pids.items() if len(found) == 1}
-
-
-def _kill(pid: int) -> None:
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)

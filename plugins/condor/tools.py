@@ -22,6 +22,12 @@ def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[l
     return [row for row in map(shlex.split, lines) if len(row) == len(expressions)]
 
 
+def condor_q(constraint: str, labels: Sequence[str] = ()) -> list[str]:
+    """The command for every user's jobs that match, or only those among these `cluster.proc` ids."""
+    ids = " || ".join("(ClusterId == {} && ProcId == {})".format(*map(number, label.split("."))) for label in labels)
+    return ["condor_q", "-allusers", "-constraint", f"({ids}) && {constraint}" if ids else constraint]
+
+
 def setting(door: Door, name: str, *daemon: str) -> str:
     """From the local files, or from a running daemon. Empty if it is not set."""
     value = door.read(["condor_config_val", *daemon, name], nothing="Not defined").strip()

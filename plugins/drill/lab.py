@@ -21,7 +21,7 @@ import psutil
 
 from ..common.errors import MulliganError
 from ..common.failover.cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
-from ..common.failover.processes import uptime_s
+from ..common.failover.processes import kill, uptime_s
 from ..common.rendering import render
 from .image import ENVIRONMENT, HOME, SITE_PACKAGES, VENV, need_programs
 
@@ -244,8 +244,7 @@ def _configure_network(pid: int, commands: Sequence[str]) -> None:
 
 def _kill(group: Cgroup) -> None:
     for pid in group.pids():
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        kill(pid)
     for member in group.family():
         member.thaw()  # v1 holds SIGKILL back
 

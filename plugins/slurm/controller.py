@@ -8,6 +8,8 @@ from msgspec import Struct
 from ..common.door import Door
 from ..common.errors import NoAnswer
 
+RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
+"""A node with one of these flags is not expected to run slurmd."""
 _JOB_FIELDS = "JobID JobArrayID State Requeue BatchFlag RestartCnt TimeUsed NumNodes PriorityLong NodeList Partition"
 
 

@@ -6,11 +6,12 @@ from collections.abc import Collection, Sequence
 
 from ..common.door import Door
 from ..common.policy.records import Run, Scene, Verdict
-from .controller import Controller, Job, Node, leading_number
+from ..common.recent import Recent
+from .controller import RESTING, Controller, Job, Node, leading_number
 
 REASON_PREFIX = "mulligan:"
 _ON_NODES = "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING,SIGNALING"
-_PLANNED = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"}
+_PLANNED = {*RESTING, "REBOOT_ISSUED"}
 _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
 _REVOKED_S = 1.1
@@ -25,7 +26,7 @@ class SlurmQueue:
     def __init__(self, door: Door) -> None:
         self._door = door
         self._controller = Controller(door)
-        self._timer: tuple[float, float] | None = None
+        self._timer_s = Recent(self._read_timer_s, _TIMER_KEPT_S)
         self._pending_since_s: dict[tuple[str, str], float] = {}
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
@@ -127,13 +128,10 @@ class SlurmQueue:
 
     def _run(self, job: Job) -> Run:
         pinned = "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
-        return Run(job.id, job.restarts, job.label, job.age_s, self._timer_s(), pinned, job.wide)
+        return Run(job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide)
 
-    def _timer_s(self) -> float:
-        if not self._timer or time.monotonic() - self._timer[1] > _TIMER_KEPT_S:
-            timeout_s = leading_number(self._controller.settings().get("SlurmdTimeout"), 300)
-            self._timer = (timeout_s or _NO_TIMER_S, time.monotonic())
-        return self._timer[0]
+    def _read_timer_s(self) -> float:
+        return leading_number(self._controller.settings().get("SlurmdTimeout"), 300) or _NO_TIMER_S
 
 
 def _site_reason(node: Node) -> str:

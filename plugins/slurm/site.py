@@ -12,7 +12,7 @@ from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.roles import Roles
 from ..common.scheduler import Finding, Review
 from .conf import Setting, SlurmConf, conf_candidates, find_conf, option_value
-from .controller import Controller, leading_number
+from .controller import RESTING, Controller, leading_number
 from .worker import node_name, reload_slurmd
 
 _NODE_TIMEOUT = Setting("SlurmdTimeout")
@@ -61,8 +61,7 @@ class SlurmSite:
         return all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
 
     def workers(self) -> list[str]:
-        resting = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
-        return [node.name for node in self._controller.nodes() if not node.flags & resting]
+        return [node.name for node in self._controller.nodes() if not node.flags & RESTING]
 
     def review(self) -> Review:
         live = self._controller.settings()

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import signal
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from ..errors import NoAnswer
 from ..policy.records import Start
 from .cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
 from .notebook import Notebook
-from .processes import ProcessTable
+from .processes import ProcessTable, kill
 
 _OWN_PREFIX = "mulligan-job-"
 _PASSES = 8
@@ -82,8 +81,7 @@ class Fence:
         pen = self._pens.by_key.get(start.key, Pen())
         groups = pen.own | pen.native
         for pid in _pids(groups):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+            kill(pid)
         # v1 holds SIGKILL back until the thaw, and a frozen v2 folder left behind would stop the job's next run here.
         for member in (member for group in groups for member in group.family()):
             member.thaw()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGKILL
 
 from msgspec import Struct
 
@@ -55,6 +56,12 @@ def read_process(pid: int) -> Process | None:
     if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
         return None
     return Process(pid, int(fields[1]), int(fields[19]) / _TICKS_PER_S)
+
+
+def kill(pid: int) -> None:
+    """It may have ended already."""
+    with suppress(ProcessLookupError):
+        os.kill(pid, SIGKILL)
 
 
 def _read(pid: int, name: str) -> bytes:

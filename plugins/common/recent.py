@@ -1,0 +1,19 @@
+"""A scheduler's setting that is needed often and changes rarely."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Recent(Generic[Value]):
+    def __init__(self, fetch: Callable[[], Value], kept_s: float) -> None:
+        self._fetch, self._kept_s = fetch, kept_s
+        self._last: tuple[Value, float] | None = None
+
+    def get(self) -> Value:
+        """A failed fetch raises, and is tried again at the next call."""
+        if not self._last or time.monotonic() - self._last[1] > self._kept_s:
+            self._last = (self._fetch(), time.monotonic())
+        return self._last[0]
