@@ -53,6 +53,13 @@ def stop_serving(host):
     wait_for(lambda: not host.processes("mulligan"), f"mulligan to stop on {host.name}")
 
 
+def hang_once(host, command, word):
+    """The first call of this command that has this word in its arguments hangs."""
+    real = host.run("sh", "-c", f"command -v {command}").strip()
+    trap = f'#!/bin/sh\ncase "$*" in *{word}*) rm "$0"; exec sleep 60;; esac\nexec {real} "$@"\n'
+    host.write(f"/usr/local/bin/{command}", trap, mode="755")
+
+
 def block(host, *rules):
     """Drops the packets that match these nftables rules, in and out. With none, lets everything through."""
     drops = "".join(f"{rule} drop; " for rule in rules)

@@ -9,6 +9,7 @@ from tests.lab.steps import (
     assert_unharmed,
     block,
     finish,
+    hang_once,
     kinds_of_events,
     service,
     start,
@@ -131,9 +132,7 @@ def test_a_watcher_that_crashes_after_its_verdict_finishes_the_move(boot, schedu
     job, worker = start(cluster)
     # The first command that changes the scheduler hangs, until the watcher is killed in it.
     command, word = {"slurm": ("scontrol", "state=down"), "condor": ("condor_reconfig", "schedd")}[scheduler]
-    real = cluster.head.run("sh", "-c", f"command -v {command}").strip()
-    trap = f'#!/bin/sh\ncase "$*" in *{word}*) rm "$0"; exec sleep 60;; esac\nexec {real} "$@"\n'
-    cluster.head.write(f"/usr/local/bin/{command}", trap, mode="755")
+    hang_once(cluster.head, command, word)
     worker.cut_cable()
     wait_for_event(cluster, "verdict")
     time.sleep(0.5)
@@ -195,3 +194,23 @@ SYSTEM_PERIODIC_HOLD_Typo = NumJobStarts >
     other.wait_for_run(2, timeout_s=80)
     assert_one_after_the_other(other)
     assert_unharmed(cluster, once, longest_pause_s=2)
+
+
+def test_a_late_slurm_requeue_spares_a_job_that_came_after_the_verdict(boot):
+    cluster = boot("slurm", workers=1)
+    job, worker = start(cluster)
+    hang_once(cluster.head, "scontrol", "state=drain")
+    worker.cut_cable()
+    wait_for_event(cluster, "verdict")
+    time.sleep(0.5)
+    supervisor = service(cluster.head, "serve")
+    supervisor.suspend()
+    service(cluster.head, "watcher").kill()
+    worker.heal_cable()
+    newcomer, _ = start(cluster, NO_REQUEUE["slurm"])
+    supervisor.resume()
+    job.wait_for_run(2, timeout_s=90)
+    assert any("scontrol requeue incomplete" in event.text for event in cluster.events())
+    assert_one_after_the_other(job)
+    assert_unharmed(cluster, newcomer)
+    finish(cluster, job)
