@@ -2,7 +2,7 @@
 
 from ..common.config import Config
 from ..common.door import Door
-from ..common.scheduler import Queue, Site, Worker
+from ..common.scheduler import Jobs, Queue, Site, Worker
 
 
 def open_queue(config: Config, door: Door) -> Queue:
@@ -23,6 +23,16 @@ def open_worker(config: Config, door: Door) -> Worker:
     from ..condor.worker import CondorWorker
 
     return CondorWorker(door)
+
+
+def open_jobs(config: Config, door: Door) -> Jobs:
+    if config.scheduler == "slurm":
+        from ..slurm.jobs import SlurmJobs
+
+        return SlurmJobs(door)
+    from ..condor.jobs import CondorJobs
+
+    return CondorJobs(door)
 
 
 def open_site(config: Config, door: Door) -> Site:

@@ -9,6 +9,7 @@ import click
 from ..common.config import Setup
 from ..common.durations import show_duration
 from ..common.errors import NoAnswer
+from ..common.launchers import review_worker
 from ..common.policy.timing import RECOVERY_OVERHEAD_S, job_wait_s, longest_wait_s
 from ..common.scheduler import Finding, Review
 from .host import open_host
@@ -23,18 +24,21 @@ _WORKER_FIXES = {
 
 
 def examine(folder: Path) -> bool:
-    setup, site, _ = open_host(folder)
+    setup, site, roles = open_host(folder)
     survey = take_survey(setup, site)
     findings = _check_services(setup, survey) + _check_workers(survey)
+    if setup.config.runner and roles.worker:
+        findings += review_worker(setup.config)
     try:
         review = site.review()
         findings += review.findings + _recovery_times(setup, review)
     except NoAnswer as error:
         findings.append(Finding(f"the scheduler's settings are unknown: {error}", "Start it, and run this again"))
     for finding in findings:
-        mark = click.style("FAIL", fg="red", bold=True) if finding.fix else click.style("ok  ", fg="green")
+        word, colour = ("warn", "yellow") if finding.of_policies else ("FAIL", "red")
+        mark = click.style(word, fg=colour, bold=True) if finding.fix else click.style("ok  ", fg="green")
         click.echo(f"{mark}  {finding.text}." + (f"\n      Fix: {finding.fix}." if finding.fix else ""))
-    armed = not any(finding.fix for finding in findings)
+    armed = not any(finding.fix for finding in findings if not finding.of_policies)
     click.echo("Failover is armed on every worker." if armed else "Failover is not armed on every worker.")
     return armed
 

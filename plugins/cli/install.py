@@ -16,6 +16,7 @@ from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
 from ..common.failover.member import find_etcd
 from ..common.files import replace_file
+from ..common.launchers import prepare_worker
 from ..common.paths import CONFIG_DIR, WORKER_MARK
 from ..common.rendering import render
 from .host import open_host
@@ -42,10 +43,12 @@ def install_host(folder: Path, dry_run: bool) -> None:
     for path, content in changes.items():
         if dry_run:
             click.echo(_diff(path, content), nl=False)
-        door.act(str(path), "write", partial(replace_file, path, content))
+        door.act(str(path), "write", partial(replace_file, path, content, 0o755 if content[:2] == b"#!" else 0o644))
     if roles.worker != WORKER_MARK.exists():
         mark = partial(replace_file, WORKER_MARK, b"", 0o600) if roles.worker else WORKER_MARK.unlink
         door.act(str(WORKER_MARK), "note whether this host is a worker", mark)
+    if setup.config.runner and roles.worker:
+        prepare_worker(setup.config, door)
     trouble = None
     try:
         site.activate(roles, changed=bool(changes.keys() - {_UNIT}))

@@ -9,6 +9,10 @@ import click
 
 from ..common.errors import MulliganError
 from ..common.paths import CONFIG_DIR
+from ..common.policy.attributes import ATTRIBUTES, POLICIES
+
+_job = click.argument("job")
+_json = click.option("--json", "as_json", is_flag=True, help="For programs.")
 
 
 class _Group(click.Group):
@@ -77,7 +81,7 @@ def install(folder: Path, dry_run: bool) -> None:
 @main.command()
 @click.pass_obj
 def serve(folder: Path) -> None:
-    """Run this host's roles (watcher, guard, etcd) in the foreground."""
+    """Run this host's roles (watcher, guard, clerk, etcd) in the foreground."""
     from .serve import serve_host
 
     _need_root()
@@ -95,7 +99,7 @@ def doctor(folder: Path) -> None:
 
 
 @main.command()
-@click.option("--json", "as_json", is_flag=True, help="For programs.")
+@_json
 @click.pass_obj
 def status(folder: Path, as_json: bool) -> None:
     """Show the watcher, etcd and each worker."""
@@ -103,6 +107,47 @@ def status(folder: Path, as_json: bool) -> None:
 
     _need_root()
     show_status(folder, as_json)
+
+
+def _attribute_help() -> str:
+    entries = (
+        f"{a.name}: {a.meaning}. Write {a.expects}. Default: {a.default or 'none'}." for a in ATTRIBUTES.values()
+    )
+    return "\n\n".join([*entries, *(f"With {name}, {meaning}." for name, meaning in POLICIES.items())])
+
+
+@main.command("set", epilog=_attribute_help())
+@_job
+@click.argument("settings", metavar="NAME=VALUE...", nargs=-1, required=True)
+@_json
+@click.pass_obj
+def set_(folder: Path, job: str, settings: tuple[str, ...], as_json: bool) -> None:
+    """Change the attributes of your queued or running job, array or cluster."""
+    from .jobs import set_attributes
+
+    set_attributes(folder, job, " ".join(settings), as_json)
+
+
+@main.command()
+@_job
+@_json
+@click.pass_obj
+def resume(folder: Path, job: str, as_json: bool) -> None:
+    """Run your retained job again, on any host, with its files."""
+    from .jobs import resume_jobs
+
+    resume_jobs(folder, job, as_json)
+
+
+@main.command()
+@_job
+@_json
+@click.pass_obj
+def explain(folder: Path, job: str, as_json: bool) -> None:
+    """Show your job's attempts, who was blamed and why, and what happens next."""
+    from .explain import explain_jobs
+
+    explain_jobs(folder, job, as_json)
 
 
 @main.command()

@@ -34,5 +34,5 @@ def serve_host(folder: Path) -> None:
         raise MulliganError("`mulligan serve` already runs on this host.") from None
     os.environ[CONFIG_VARIABLE] = encode_config(setup.config)
     audit.start_recording("serve")
-    audit.record("started", f"running {', '.join(commands) or 'nothing: this host has no failover role'}")
+    audit.record("started", f"running {', '.join(commands) or 'nothing: this host has no role'}")
     supervise(commands)

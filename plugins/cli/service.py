@@ -1,4 +1,4 @@
-"""`python -m mulligan.cli.service guard|watcher FOLDER`: one of the processes that `serve` supervises.
+"""`python -m mulligan.cli.service guard|watcher|clerk FOLDER`: one of the processes that `serve` supervises.
 
 The config comes in the environment, as `serve` validated it, so that a restart does not depend on a later edit.
 """
@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from ..common import audit
-from ..common.config import Config, Seconds, Setup
+from ..common.config import Config, Setup
 from ..common.door import Door
 from ..common.errors import MulliganError
-from .adapters import open_queue, open_worker
+from .adapters import open_jobs, open_queue, open_worker
 
 CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
 
@@ -23,17 +23,21 @@ def encode_config(config: Config) -> str:
 
 
 def _main(role: str, folder: str) -> None:
-    config = msgspec.json.decode(os.environ[CONFIG_VARIABLE], type=Config, dec_hook=lambda _, value: Seconds(value))
+    config = msgspec.json.decode(os.environ[CONFIG_VARIABLE], type=Config, dec_hook=lambda kind, value: kind(value))
     setup, door = Setup(config, Path(folder)), Door(dry_run=config.observe)
     audit.start_recording(role, background=True)
     if role == "guard":
         from ..common.failover.guard_service import run_guard
 
         run_guard(setup, open_worker(config, door))
+    elif role == "clerk":
+        from ..common.history.clerk_service import run_clerk
+
+        run_clerk(setup, open_jobs(config, door))
     else:
         from ..common.failover.watcher_service import run_watcher
 
-        run_watcher(setup, open_queue(config, door))
+        run_watcher(setup, open_queue(config, door), open_jobs(config, door))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,10 @@ class Seconds(float):
     """A duration, written with its unit."""
 
 
+class Bytes(float):
+    """A size, written with its unit."""
+
+
 class BadValue(ValueError):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key}: {problem}")
@@ -59,10 +63,34 @@ class NativeTuning(Struct, frozen=True):
     lease: Seconds | None = None
 
 
+class JobRules(Struct, frozen=True):
+    """Defaults and caps. Under a partition or a group, what is unset comes from the level above."""
+
+    runner: bool | None = None
+    attempts_cap: int | None = None
+    allowed_policies: tuple[str, ...] | None = None
+    error_policy: str | None = None
+    max_attempts: int | None = None
+    after_last_attempt: str | None = None
+    no_retry_on: tuple[str, ...] | None = None
+    snapshot_files: tuple[str, ...] | None = None
+
+
+class Jobs(JobRules, frozen=True):
+    partitions: dict[str, JobRules] = {}
+    groups: dict[str, JobRules] = {}
+    scratch_dir: str = ""
+    retain_dir: str = ""
+    retain_for: Seconds = Seconds(7 * 86400)
+    retain_size: Bytes = Bytes(100 * 2**30)
+    history_for: Seconds = Seconds(30 * 86400)
+
+
 class Config(Struct, frozen=True):
     scheduler: Literal["slurm", "condor"]
     controller: str
     mode: Literal["enforce", "observe"] = "enforce"
+    jobs: Jobs = field(default_factory=Jobs)
     failover: Failover = field(default_factory=Failover)
     slurm: NativeTuning = field(default_factory=NativeTuning)
     condor: NativeTuning = field(default_factory=NativeTuning)
@@ -70,6 +98,17 @@ class Config(Struct, frozen=True):
     @property
     def observe(self) -> bool:
         return self.mode == "observe"
+
+    @property
+    def runner(self) -> bool:
+        """Some job gets one."""
+        scoped = (*self.jobs.partitions.values(), *self.jobs.groups.values())
+        return not self.observe and (self.jobs.runner is not False or any(rules.runner for rules in scoped))
+
+    @property
+    def scratch_folder(self) -> str:
+        """HTCondor gives each job a /var/tmp of its own."""
+        return f"{self.jobs.scratch_dir or ('/var/tmp' if self.scheduler == 'slurm' else '/var/spool')}/mulligan"
 
     @property
     def native_lease_s(self) -> int | None:

@@ -9,9 +9,11 @@ import msgspec
 import yaml
 from msgspec import inspect as schema
 
-from .config import BadValue, Config, Setup, check_config
+from .config import BadValue, Bytes, Config, Setup, check_config
 from .durations import parse_duration
 from .errors import MulliganError
+from .job_rules import check_jobs
+from .sizes import parse_size
 
 MAX_BYTES = 64 * 1024
 _CASELESS = ("controller", "failover.lease_hosts")
@@ -39,6 +41,7 @@ def parse_config(content: bytes, source: str) -> Config:
         values = _read(root, schema.type_info(Config), "")
         config = msgspec.convert(values, Config, dec_hook=lambda kind, seconds: kind(seconds))
         check_config(config)
+        check_jobs(config)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = "Write `key: value`, indent with spaces, and close each quote and bracket."
@@ -55,6 +58,8 @@ def _read(node: yaml.Node | None, kind: schema.Type, key: str) -> Any:
         kind = next(choice for choice in kind.types if not isinstance(choice, schema.NoneType))
     if isinstance(kind, schema.StructType):
         return _read_section(node, kind, key)
+    if isinstance(kind, schema.DictType):
+        return _read_named(node, kind.value_type, key)
     if isinstance(kind, schema.VarTupleType) and isinstance(node, yaml.SequenceNode):
         return [_read(item, kind.item_type, key) for item in node.value]
     if not isinstance(node, yaml.ScalarNode):
@@ -87,6 +92,17 @@ def _read_section(node: yaml.Node | None, kind: schema.StructType, key: str) -> 
     return values
 
 
+def _read_named(node: yaml.Node | None, kind: schema.Type, key: str) -> dict[str, Any]:
+    if not isinstance(node, yaml.MappingNode):
+        raise BadValue(key, "write a `NAME: {key: value}` line for each")
+    values = {}
+    for name_node, value in node.value:
+        if (name := _read(name_node, schema.StrType(), key).lower()) in values:
+            raise BadValue(f"{key}.{name}", f"set again on line {name_node.start_mark.line + 1}. Keep one of them")
+        values[name] = _read(None if value.tag.endswith(":null") else value, kind, f"{key}.{repr(name)[1:-1]}")
+    return values
+
+
 def _read_text(text: str, kind: schema.Type, key: str) -> Any:
     if isinstance(kind, schema.VarTupleType):
         return text.replace(",", " ").split()
@@ -94,9 +110,13 @@ def _read_text(text: str, kind: schema.Type, key: str) -> Any:
         if text.lower() not in kind.values:
             raise BadValue(key, f"{text!r} is not a choice. Write {' or '.join(map(str, kind.values))}")
         return text.lower()
+    if isinstance(kind, schema.BoolType):
+        if text.lower() not in yaml.SafeLoader.bool_values:
+            raise BadValue(key, f"{text!r} is not a choice. Write true or false")
+        return yaml.SafeLoader.bool_values[text.lower()]
     if isinstance(kind, schema.CustomType):
         try:
-            return parse_duration(text)
+            return parse_size(text) if kind.cls is Bytes else parse_duration(text)
         except ValueError as error:
             raise BadValue(key, str(error)) from None
     try:
@@ -104,5 +124,5 @@ def _read_text(text: str, kind: schema.Type, key: str) -> Any:
             return float(text[:-1]) / 100 if text.endswith("%") else float(text)
         return int(text) if isinstance(kind, schema.IntType) else text
     except ValueError:
-        example = "0.1" if isinstance(kind, schema.FloatType) else "7379"
+        example = "0.1" if isinstance(kind, schema.FloatType) else "7379" if "ports" in key else "3"
         raise BadValue(key, f"{text!r} is not a number. Write one, such as {example}") from None

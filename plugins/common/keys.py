@@ -55,13 +55,13 @@ def etcd_context(setup: Setup) -> ssl.SSLContext:
 def check_keys(setup: Setup, roles: Roles) -> None:
     """Refuse a key that this host needs and that is missing, damaged, or open to users."""
     failover, keys = setup.config.failover, Keys.of(setup)
-    if not failover.enabled:
+    if not (failover.enabled or setup.config.runner):
         return
     export = f"mulligan export DIR --host {roles.lease_host}" if roles.lease_host else "mulligan export DIR"
     fix = f"Run `{export}` on {setup.config.controller}, and copy DIR's files into {setup.folder} here"
     if roles.controller:
         fix = "Run `mulligan init` again to issue what is missing"
-    cause = "failover.etcd" if failover.etcd else "failover.lease_hosts"
+    cause = "failover.etcd" if failover.etcd else "failover.lease_hosts" if failover.enabled else "jobs.runner"
     secrets = [keys.client, *([keys.host(roles.lease_host)] if roles.lease_host else [])]
     if roles.controller:
         secrets.append(keys.host(setup.config.controller))

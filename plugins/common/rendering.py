@@ -1,5 +1,7 @@
 """Renders the files in config-templates/."""
 
+import shlex
+from collections.abc import Mapping
 from importlib.resources import files
 
 import jinja2
@@ -7,8 +9,19 @@ import jinja2
 
 def render(name: str, /, **values: object) -> str:
     source = files("mulligan.templates").joinpath(f"{name}.j2").read_text(encoding="utf-8")
-    template = jinja2.Template(
-        source, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    text: str = template.render(values)
-    return text
+    environment.filters |= {"sh": lambda word: shlex.quote(str(word)), "lua": _lua, "python": ascii}
+    return environment.from_string(source).render(values)
+
+
+def _lua(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"[{_lua(key)}] = {_lua(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "{" + ", ".join(map(_lua, value)) + "}"
+    if isinstance(value, int):
+        return str(value).lower()
+    plain = set(range(32, 127)) - set(b'"\\')
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03}" for byte in str(value).encode()) + '"'

@@ -16,8 +16,14 @@ class Roles(Struct, frozen=True):
 
     def services(self, config: Config) -> list[str]:
         """What `serve` runs here."""
-        wanted = {"etcd": self.lease_host, "watcher": self.controller, "guard": self.worker}
-        return [name for name, here in wanted.items() if here and config.failover.enabled]
+        failover = config.failover.enabled
+        wanted = {
+            "etcd": self.lease_host,
+            "watcher": self.controller and (failover or config.runner),
+            "guard": self.worker and failover,
+            "clerk": config.runner,
+        }
+        return [name for name, here in wanted.items() if here]
 
 
 def local_roles(config: Config, worker: bool) -> Roles:

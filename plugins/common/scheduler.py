@@ -1,11 +1,12 @@
-"""What mulligan needs from a scheduler. Each adapter implements these three; any call may raise NoAnswer."""
+"""What mulligan needs from a scheduler. Each adapter implements these four; any call may raise NoAnswer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
+from .history.records import Errand, JobView
 from .policy.records import Run, Scene, Start, Verdict
 from .roles import Roles
 
@@ -62,10 +63,43 @@ class Worker(Protocol):
         """Make the daemon forget these starts."""
 
 
+class Jobs(Protocol):
+    """Single jobs, as their owners' commands, the watcher's desk and the clerk use them."""
+
+    id_pattern: str
+    id_example: str
+
+    def find(self, job: str) -> list[JobView]:
+        """One job, or all of an array or cluster."""
+
+    def states(self, jobs: Collection[str]) -> dict[str, JobView]:
+        """At least those of these that the scheduler still has."""
+
+    def change(self, jobs: Sequence[JobView], settings: Mapping[str, str]) -> None: ...
+
+    def resume(self, jobs: Sequence[JobView]) -> None: ...
+
+    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
+        """Take each a step on, and say in how many seconds the next is due. `keep` stores one before a change."""
+
+    def spool_file(self, job: str) -> str:
+        """Where the scheduler keeps a job's retained files, if it does."""
+
+    def annotate(self, job: str, text: str) -> None:
+        """Show the text with a job that we hold."""
+
+    def stand_ins(self) -> Collection[str]:
+        """The accounts that run other users' jobs on this host."""
+
+    def runs_here(self, job: str) -> bool: ...
+
+
 class Finding(Struct, frozen=True):
     text: str
     fix: str = ""
     """Empty if all is well."""
+    of_policies: bool = False
+    """It bears on error policies, and not on failover."""
 
 
 class Review(Struct, frozen=True):

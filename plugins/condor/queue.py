@@ -13,6 +13,7 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.processes import ProcessTable, kill
 from ..common.files import replace_file
+from ..common.policy.attributes import lost_after_s, valid_settings
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
 from ..common.rendering import render
@@ -34,6 +35,7 @@ _COLUMNS = (
     _LABEL,
     "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
     "int(JobLeaseDuration)",
+    'regexps("^([0-9A-Za-z. ]*)", string(lost_after ?: ""), "\\\\1")',
 )
 _ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
 
@@ -116,11 +118,13 @@ class CondorQueue:
 
     def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
         runs = []
-        for host, job, label, began, lease, pinned in query(
+        for host, job, label, began, lease, lost_after, pinned in query(
             self._door, condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column.get()]
         ):
             age_s = max(0, time.time() - number(began))
-            runs.append((host.lower(), Run(job, number(began), label, age_s, number(lease, 2400), pinned)))
+            wait_s = lost_after_s(valid_settings({"lost_after": lost_after}))
+            run = Run(job, number(began), label, age_s, number(lease, 2400), pinned, lost_after_s=wait_s)
+            runs.append((host.lower(), run))
         return runs
 
 

@@ -17,6 +17,7 @@ from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.rendering import render
 from ..common.roles import Roles, is_this_host
 from ..common.scheduler import Finding, Review
+from .hooks import policy_config, review_policies, wrapper_files
 from .leases import default_lease_test, retune_queue
 from .tools import BAR_FILE, number, query, runs_daemon, setting
 
@@ -52,7 +53,8 @@ class CondorSite:
             site_lease=site_default_s,
             has_default_lease=default_lease_test(site_default_s),
         )
-        return {Path(folders[-1], _FILE_NAME): text.encode()}
+        files = wrapper_files(self._config, self._door) if roles.worker else {}
+        return files | {Path(folders[-1], _FILE_NAME): text.encode() + policy_config(self._config).encode()}
 
     def activate(self, roles: Roles, changed: bool) -> None:
         if not roles.controller and not ProcessTable().daemons("condor_master"):
@@ -69,7 +71,7 @@ class CondorSite:
     def review(self) -> Review:
         controller = self._config.controller
         schedd = ["-schedd"] if is_this_host(controller) else ["-name", controller, "-schedd"]
-        tuned = "mulligan" in setting(self._door, "JOB_TRANSFORM_NAMES", *schedd).lower()
+        tuned = "mulliganlease" in setting(self._door, "JOB_TRANSFORM_NAMES", *schedd).lower()
         lease_knob = "MULLIGAN_LEASE" if tuned else "JOB_DEFAULT_LEASE_DURATION"
         pool = CondorTimers(
             lease=self._live(lease_knob, schedd, _STOCK.lease),
@@ -84,6 +86,8 @@ class CondorSite:
             findings.append(Finding(f"condor.lease is {self._lease_s} s, but new jobs get {pool.lease:g} s", install))
         if self._failover:
             findings += self._check_schedd(schedd, pool, install)
+        if self._config.runner:
+            findings += review_policies(self._door, schedd, install)
         return Review(pool.lease, max(timers.recovery_s for timers in by_worker.values() or [pool]), findings)
 
     def _worker_timers(self, pool: CondorTimers) -> dict[str, CondorTimers]:

@@ -17,7 +17,7 @@ def quote(text: str) -> str:
 
 
 def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[list[str]]:
-    """One row an ad. Values come quoted, so a user's text cannot pose as a field or a row."""
+    """One row an ad. A line end in a value would split it, so the expressions must keep users' text out."""
     lines = door.read([*argv, "-af:V", *expressions]).split("\n")
     return [row for row in map(shlex.split, lines) if len(row) == len(expressions)]
 

@@ -16,7 +16,8 @@ from ..common.errors import MulliganError
 _CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 _PLACES = ("/etc/slurm/slurm.conf", str(_CONFIGLESS), "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]+([^\s#]+)", re.IGNORECASE | re.MULTILINE)
-_NOTE = re.compile(r"^# mulligan set (\w+)(?:=(\w+))?=(\d+); it was (\w+)\.\r?\n", re.MULTILINE)
+_NOTE = re.compile(r"^# mulligan set (\w+)(?:=(\w+))?=(\S+); it was (.+)\.\r?\n", re.MULTILINE)
+_ADDED = re.compile(r"^\w+=\S+  # mulligan added this line\.\r?\n", re.MULTILINE)
 _VALUE = r'(?:"[^"\n]*"|(?:\\\r?\n[ \t]*|[^\s#])*)'
 _MAX_INCLUDE_DEPTH = 16
 
@@ -64,17 +65,22 @@ class SlurmConf:
         value = found[1]["value"].strip('"')
         return option_value(value, setting.option) if setting.option else value
 
-    def tune(self, wanted: Mapping[Setting, int]) -> None:
+    def tune(self, wanted: Mapping[Setting, int | str]) -> None:
         for setting, value in wanted.items():
-            old = self.get(setting)
-            if old != str(value):
+            if self.get(setting) != str(value):
+                found = None if setting.option else self._find(setting.key)
+                old = re.sub(r"\\\r?\n[ \t]*", "", found[1]["value"]) if found else self.get(setting)
                 self._set(setting, str(value))
                 self._append(f"# mulligan set {setting}={value}; it was {old or 'unset'}.")
+
+    def add(self, key: str, value: str) -> None:
+        """For a key whose lines add up."""
+        self._append(f"{key}={value}  # mulligan added this line.")
 
     def untune(self) -> None:
         """Put back each setting that still has the value that we gave it."""
         notes = _NOTE.findall(self._text(self.path))
-        self._texts[self.path] = _NOTE.sub("", self._text(self.path))
+        self._texts[self.path] = _ADDED.sub("", _NOTE.sub("", self._text(self.path)))
         for key, option, value, old in reversed(notes):
             if self.get(Setting(key, option)) == value:
                 self._set(Setting(key, option), None if old == "unset" else old)

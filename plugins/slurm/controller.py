@@ -7,10 +7,16 @@ from msgspec import Struct
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
+from ..common.marked_rows import Row
+from .comment import split_comment
+from .squeue import list_jobs, parse_elapsed
 
 RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
 """A node with one of these flags is not expected to run slurmd."""
-_JOB_FIELDS = "JobID JobArrayID State Requeue BatchFlag RestartCnt TimeUsed NumNodes PriorityLong NodeList Partition"
+JOB_FIELDS = (
+    *("JobID", "JobArrayID", "State", "Requeue", "BatchFlag", "RestartCnt"),
+    *("TimeUsed", "NumNodes", "PriorityLong", "NodeList", "Partition", "Comment"),
+)
 
 
 class Job(Struct, frozen=True):
@@ -26,6 +32,8 @@ class Job(Struct, frozen=True):
     priority: int
     nodes: str
     partitions: frozenset[str]
+    own: dict[str, str]
+    """Its attributes."""
 
 
 class Node(Struct, frozen=True):
@@ -40,13 +48,11 @@ class Controller:
         self._door = door
 
     def jobs(self, *filters: str) -> list[Job]:
-        """No field holds a user's text."""
-        fields = ",".join(f"{field}:|" for field in _JOB_FIELDS.split())
-        argv = ["squeue", "--noheader", "--all", "--local", f"--Format={fields}", *filters]
-        return [parse_job(line) for line in self._door.read(argv, nothing="Invalid job id").splitlines()]
+        return [parse_job(row) for row in list_jobs(self._door, JOB_FIELDS, *filters)]
 
     def nodes(self, *filters: str) -> list[Node]:
-        argv = ["sinfo", "--noheader", "--all", "--Node", "--Format=NodeList:|,StateComplete:|,Reason:|", *filters]
+        scope = [] if any(word.startswith("--partition") for word in filters) else ["--all"]
+        argv = ["sinfo", "--noheader", *scope, "--Node", "--Format=NodeList:|,StateComplete:|,Reason:|", *filters]
         nodes = map(parse_node, self._door.read(argv).splitlines())
         return list({node.name: node for node in nodes}.values())
 
@@ -55,7 +61,7 @@ class Controller:
 
     def settings(self) -> dict[str, str]:
         lines = self._door.read(["scontrol", "show", "config"])
-        return {key: value.strip() for key, value in re.findall(r"^(\w+) *= (.*)$", lines, re.MULTILINE)}
+        return {key: value.strip() for key, value in re.findall(r"^([\w\[\]]+) *= (.*)$", lines, re.MULTILINE)}
 
     def expand(self, nodes: str) -> Sequence[str]:
         return (
@@ -63,24 +69,24 @@ class Controller:
         )
 
 
-def parse_job(line: str) -> Job:
+def parse_job(row: Row) -> Job:
     try:
-        id, label, state, requeue, batch, restarts, used, count, priority, nodes, partitions, _ = line.split("|")
         return Job(
-            id=id,
-            label=label,
-            state=state,
-            requeue=requeue != "0",
-            batch=batch != "0",
-            restarts=int(restarts),
-            age_s=_parse_elapsed(used),
-            wide=count != "1",
-            priority=int(priority),
-            nodes=nodes,
-            partitions=frozenset(partitions.split(",")),
+            id=row["JobID"],
+            label=row["JobArrayID"],
+            state=row["State"],
+            requeue=row["Requeue"] != "0",
+            batch=row["BatchFlag"] != "0",
+            restarts=int(row["RestartCnt"]),
+            age_s=parse_elapsed(row["TimeUsed"]),
+            wide=row["NumNodes"] != "1",
+            priority=int(row["PriorityLong"]),
+            nodes=row["NodeList"],
+            partitions=frozenset(row["Partition"].split(",")),
+            own=split_comment(row["Comment"])[1],
         )
     except ValueError:
-        raise NoAnswer(f"squeue printed {line!r}") from None
+        raise NoAnswer(f"squeue printed {row!r}") from None
 
 
 def parse_node(line: str) -> Node:
@@ -89,12 +95,6 @@ def parse_node(line: str) -> Node:
     except ValueError:
         raise NoAnswer(f"sinfo printed {line!r}") from None
     return Node(name, frozenset(re.findall(r"\w+", state.upper())), "" if reason == "none" else reason)
-
-
-def _parse_elapsed(text: str) -> int:
-    """[[days-]hours:]minutes:seconds, or INVALID after a clock step."""
-    parts = reversed(re.findall(r"\d+", text))
-    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
 
 def leading_number(text: str | None, default: int) -> int:

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ..common.door import Door
+from ..common.policy.attributes import lost_after_s
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
 from .controller import RESTING, Controller, Job, Node, leading_number
+from .squeue import ACTIVE
 
 REASON_PREFIX = "mulligan:"
-_ON_NODES = "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING,SIGNALING"
+_ON_NODES = f"--states={','.join(ACTIVE)}"
 _PLANNED = {*RESTING, "REBOOT_ISSUED"}
 _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
-_REVOKED_S = 1.1
+REVOKED_S = 1.1
 """A job that starts on a node in the second in which it was killed there fails with "Job credential revoked"."""
 _REBOOTED = "Node unexpectedly rebooted"
 
@@ -86,7 +88,7 @@ class SlurmQueue:
             pending_s = (
                 self._pending_since_s.setdefault((verdict.id, job.id), now_s) if job.state == "PENDING" else None
             )
-            if pending_s is None or (job.id in reusable and now_s - pending_s < _REVOKED_S):
+            if pending_s is None or (job.id in reusable and now_s - pending_s < REVOKED_S):
                 waiting = True
             else:
                 ready.append(job)
@@ -128,7 +130,9 @@ class SlurmQueue:
 
     def _run(self, job: Job) -> Run:
         pinned = "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
-        return Run(job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide)
+        return Run(
+            job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide, lost_after_s(job.own)
+        )
 
     def _read_timer_s(self) -> float:
         return leading_number(self._controller.settings().get("SlurmdTimeout"), 300) or _NO_TIMER_S

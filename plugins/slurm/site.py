@@ -13,6 +13,7 @@ from ..common.roles import Roles
 from ..common.scheduler import Finding, Review
 from .conf import Setting, SlurmConf, conf_candidates, find_conf, option_value
 from .controller import RESTING, Controller, leading_number
+from .hooks import Hooks, hooks_are_current, review_hooks
 from .worker import node_name, reload_slurmd
 
 _NODE_TIMEOUT = Setting("SlurmdTimeout")
@@ -38,11 +39,14 @@ class SlurmSite:
         if not (roles.controller or roles.worker):
             return {}
         conf = SlurmConf(find_conf())
-        if not roles.controller and (conf.is_copy or not os.access(conf.path, os.W_OK)):
-            return {}
         conf.untune()
+        hooks = Hooks(self._config, conf, self._door)
+        launchers = hooks.launchers() if roles.worker else {}
+        if not roles.controller and (conf.is_copy or not os.access(conf.path, os.W_OK)):
+            return launchers
         conf.tune(self._wanted(conf))
-        return conf.files()
+        # In this order, so that slurm.conf never names a file that is not there yet.
+        return launchers | hooks.add_to_conf() | conf.files()
 
     def activate(self, roles: Roles, changed: bool) -> None:
         why = "load the new settings"
@@ -58,7 +62,8 @@ class SlurmSite:
     def _controller_is_current(self) -> bool:
         conf, live = SlurmConf(find_conf()), self._controller.settings()
         ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
-        return all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
+        timers = all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
+        return timers and hooks_are_current(conf, live)
 
     def workers(self) -> list[str]:
         return [node.name for node in self._controller.nodes() if not node.flags & RESTING]
@@ -78,6 +83,8 @@ class SlurmSite:
             findings.append(Finding(f"batch_sched_delay can add {show_duration(sched_delay_s)} to a recovery"))
         if live.get("JobRequeue") in ("0", "No", "no"):
             findings.append(Finding("JobRequeue is off, so only jobs submitted with --requeue are moved"))
+        if self._config.runner:
+            findings.append(review_hooks(live))
         return Review(timers.node_timeout, timers.recovery_s, findings)
 
     def _wanted(self, conf: SlurmConf) -> dict[Setting, int]:

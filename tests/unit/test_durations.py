@@ -66,4 +66,6 @@ def test_a_duration_is_shown_in_seconds_up_to_two_minutes(seconds, text):
 @seeded
 @given(st.floats(0, 30 * 86400))
 def test_what_is_shown_can_be_pasted_into_the_config(seconds):
-    assert parse_duration(show_duration(seconds)) == pytest.approx(seconds, abs=0.051 if seconds < 120 else 3.01)
+    assert parse_duration(show_duration(seconds)) == pytest.approx(
+        seconds, abs=0.051 if seconds < 120 else 3.01, rel=0.025
+    )

@@ -1,4 +1,4 @@
-"""The watcher's endpoint, as guards and `doctor` call it. endpoint_server.py answers."""
+"""The watcher's endpoint, as guards, clerks and `doctor` call it. endpoint_server.py answers."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ..config import Setup
 from ..errors import NoAnswer
+from ..history.records import Chore, Report
 from ..keys import Keys
 from ..policy.records import Run, Verdict
 from .https import Server
@@ -19,6 +20,9 @@ class Request(Struct):
     host: str = ""
     port: int = 0
     jobs: Sequence[str] = ()
+    owner: str = ""
+    reports: Sequence[Report] = ()
+    results: dict[str, bool] = {}
 
 
 class Health(Struct, frozen=True):
@@ -45,6 +49,14 @@ class WatcherClient:
 
     def health(self) -> Health:
         return self._call("/health", Request(), Health)
+
+    def report(self, host: str, reports: Sequence[Report], results: dict[str, bool]) -> list[Chore]:
+        """`results` says by key which of the earlier chores are done."""
+        return self._call("/report", Request(host, reports=reports, results=results), list[Chore])
+
+    def relay(self, path: str, job: str, owner: str) -> bytes:
+        """An owner's question, and the answer as it came."""
+        return self._server.post(path, Request(jobs=[job], owner=owner), timeout_s=5)
 
     def _call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
         try:

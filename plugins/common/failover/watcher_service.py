@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from .. import audit
 from ..config import Setup
 from ..errors import NoAnswer
+from ..history.desk import Desk
 from ..keys import Keys
 from ..paths import STATE_DIR
 from ..policy.records import Run
-from ..scheduler import Queue
+from ..scheduler import Jobs, Queue
 from .addresses import listen_address
 from .endpoint import Health, Request
-from .endpoint_server import EndpointServer
+from .endpoint_server import EndpointServer, Route
 from .loops import Loop, Trouble, catch_stop_signals
 from .notebook import Notebook
 from .probe import Answer, Prober
@@ -29,13 +30,23 @@ _THREADS = 16
 _QUERIES_AT_ONCE = 4
 
 
-def run_watcher(setup: Setup, queue: Queue) -> None:
+def run_watcher(setup: Setup, queue: Queue, jobs: Jobs) -> None:
     config, stop = setup.config, catch_stop_signals()
     server = EndpointServer(
         listen_address(config.controller, config.failover.lease_hosts),
         config.failover.ports.watcher,
         Keys.of(setup).server_context(config.controller),
     )
+    desk = Desk(config.jobs, jobs) if config.runner else None
+    routes: dict[str, Route] = {"/health": lambda *_: Health(config.observe, "", "")} | (desk.start() if desk else {})
+    server.routes = routes | (_start_failover(setup, queue, desk) if config.failover.enabled else {})
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    audit.record("started", "watching the workers' leases" if config.failover.enabled else "keeping jobs' history")
+    stop.wait()
+
+
+def _start_failover(setup: Setup, queue: Queue, desk: Desk | None) -> dict[str, Route]:
+    config = setup.config
     roster = Roster(Notebook(STATE_DIR / "watcher.json", WatcherNotes), time.monotonic)
     store = open_store(setup, _ETCD_TIMEOUT_S, _THREADS, prefer_local=True)
     watcher = Watcher(
@@ -60,6 +71,8 @@ def run_watcher(setup: Setup, queue: Queue) -> None:
     def follow() -> None:
         for count, records in enumerate(store.follow(timeout_s=3 * _PULSE_S)):
             agenda.add(roster.see(records, complete=count == 0))
+            if desk:
+                desk.note_verdicts(verdict for record in records.values() for verdict in record.verdicts)
 
     pulsing = Loop("write to etcd", store.pulse, _PULSE_S)
     holding = Loop("query the scheduler", watcher.hold_out_of_touch, queue.poll_s, retry_s=1)
@@ -78,18 +91,15 @@ def run_watcher(setup: Setup, queue: Queue) -> None:
         finally:
             queries.release()
 
-    server.routes = {
+    for loop in (pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
+        loop.start()
+    threading.Thread(target=agenda.run, daemon=True).start()
+    return {
         "/acknowledge": acknowledge,
         "/describe": describe,
         "/introduce": _introduce,
         "/health": lambda *_: Health(config.observe, pulsing.trouble.text, holding.trouble.text),
     }
-    for loop in (pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
-        loop.start()
-    for work in (agenda.run, server.serve_forever):
-        threading.Thread(target=work, daemon=True).start()
-    audit.record("started", "watching the workers' leases")
-    stop.wait()
 
 
 def _introduce(request: Request, address: str) -> str:

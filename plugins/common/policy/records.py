@@ -38,6 +38,8 @@ class Run(Struct, frozen=True):
     """Why it cannot be requeued."""
     wide: bool = False
     """It has other hosts too."""
+    lost_after_s: float | None = None
+    """The wait that its owner asked for."""
 
 
 class Scene(Struct, frozen=True):

@@ -45,8 +45,8 @@ class Limits(Struct, frozen=True):
     wait_fraction: float
 
 
-def job_wait_s(age_s: float, timer_s: float, limits: Limits) -> float:
-    wanted_s = max(limits.min_wait_s, age_s * limits.wait_fraction)
+def job_wait_s(age_s: float, timer_s: float, limits: Limits, lost_after_s: float | None = None) -> float:
+    wanted_s = max(limits.min_wait_s, age_s * limits.wait_fraction if lost_after_s is None else lost_after_s)
     return min(wanted_s, longest_wait_s(timer_s, limits))
 
 
@@ -58,7 +58,9 @@ def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits
     """The waits for these jobs. None stands for a job that the scheduler has not vouched for: it is never frozen."""
     movable = {job: run for job, run in runs.items() if run and not run.pinned}
     pinned: dict[str, float | None] = {job: None for job in runs if job not in movable}
-    waits = {job: job_wait_s(run.age_s * headroom, run.timer_s, limits) for job, run in movable.items()}
+    waits = {
+        job: job_wait_s(run.age_s * headroom, run.timer_s, limits, run.lost_after_s) for job, run in movable.items()
+    }
     if not whole_host:
         return Waits(limits.min_wait_s, pinned | {job: s for job, s in waits.items() if s != limits.min_wait_s})
     if pinned:

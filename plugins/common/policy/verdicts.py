@@ -39,7 +39,7 @@ def judge_silence(
             stay = f"job {run.label} is left to the scheduler's timer: {run.pinned or 'its guard does not freeze it'}"
         else:
             # The guard knows nothing of a job that has no step on its host just now. Waiting longer is always safe.
-            earned_s = job_wait_s(run.age_s - silence_s, run.timer_s, limits)
+            earned_s = job_wait_s(run.age_s - silence_s, run.timer_s, limits, run.lost_after_s)
             waits_s[run] = max(wait_s, longest_wait_s(run.timer_s, limits) if brake else earned_s)
     if stay and (whole_host or not waits_s):
         return Leave(stay)

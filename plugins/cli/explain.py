@@ -1,0 +1,143 @@
+"""`mulligan explain`."""
+
+import re
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..common.errors import MulliganError, NoAnswer
+from ..common.history.records import JobView, Kept, Report, Story, family_of
+from ..common.policy.attributes import POLICIES, show_settings
+from .jobs import OwnJobs, print_json, printable
+
+_REPORT_LAG_S = 1
+_THEN = {"end": "the job ended", "restart": "restarted in place", "requeue": "queued again", "retain": "held", "": ""}
+_UNSEEN = "its end was not reported: its host failed, or mulligan did not run there"
+
+
+def explain_jobs(folder: Path, job: str, as_json: bool) -> None:
+    own = OwnJobs(folder, job)
+    views: dict[str, JobView] | None = None
+    story, troubles = Story([], []), []
+    try:
+        views = {view.job: view for view in own.in_queue()}
+    except NoAnswer as error:
+        troubles.append(f"The queue is unknown: {error}.")
+    try:
+        story = _story(own, views or {})
+    except NoAnswer as error:
+        troubles.append(f"The history is unknown: {error}.")
+    attempts, files = defaultdict(list), defaultdict(list)
+    for report in story.attempts:
+        attempts[report.job].append(report)
+    for kept in story.files:
+        files[kept.job].append(kept)
+    if not (ids := sorted({*attempts, *(views or ())}, key=lambda id: list(map(int, re.findall(r"\d+", id))))):
+        raise MulliganError(" ".join(troubles) or f"You have no job {own.id} in the queue or in the history.")
+    jobs = [_describe(own, id, views, attempts[id], files[id]) for id in ids]
+    if as_json:
+        print_json({"jobs": jobs, "unknown": troubles})
+    else:
+        click.echo("\n\n".join("\n".join(map(printable, lines)) for lines in [*map(_lines, jobs), troubles] if lines))
+
+
+def _story(own: OwnJobs, views: dict[str, JobView]) -> Story:
+    id = next(iter(views)) if len(views) == 1 and not own.id.isdigit() else own.id
+    wanted = _range_of(id)
+    if len(views) == 1 and family_of(only := next(iter(views))) != family_of(id):
+        id = only  # an array's task, by the id that it has besides
+    for patient in (True, False):
+        story = own.story(family_of(id) if wanted else id)
+        last = {report.job: report for report in story.attempts}
+        running = {job for job, view in views.items() if view.state == "running"}
+        open_ = [r for job, r in last.items() if r.ended is None and job not in running]
+        if not (patient and (open_ or (not last and all(view.state == "finished" for view in views.values())))):
+            break
+        time.sleep(_REPORT_LAG_S)  # the end of a job that has just finished is still on its way
+    return Story([r for r in story.attempts if not wanted or _is_in(r.job, wanted)], story.files)
+
+
+def _range_of(id: str) -> list[list[int]]:
+    """The tasks that `7_[1-3,9]` names."""
+    return [[int(end) for end in part.split("-") if end] for part in re.findall(r"\d[\d-]*", id.partition("[")[2])]
+
+
+def _is_in(job: str, ranges: list[list[int]]) -> bool:
+    with suppress(ValueError):
+        return any(min(ends) <= int(job.partition("_")[2]) <= max(ends) for ends in ranges)
+    return False
+
+
+def _describe(
+    own: OwnJobs, id: str, views: dict[str, JobView] | None, reports: list[Report], files: list[Kept]
+) -> dict[str, Any]:
+    view = (views or {}).get(id)
+    state = view.state if view else "unknown" if views is None else "finished"
+    settings = own.settings(view) if view and state != "finished" else None
+    running = reports[-1] if reports and state in ("running", "ending", "unknown") else None
+    return {
+        "job": id,
+        "state": state,
+        "detail": view.detail if view else "",
+        "settings": settings,
+        "attempts": [
+            {
+                "attempt": report.attempt,
+                "host": report.host,
+                "began": report.began,
+                "ended": report.ended,
+                "exit_code": report.code,
+                "blame": report.blame or None,
+                "why": _UNSEEN if report.ended is None and report is not running else report.why,
+                "then": report.next or None,
+            }
+            for report in reports
+        ],
+        "files": [
+            {"path": kept.path, "host": kept.saved_on if kept.stranded else None, "until": kept.until_s}
+            for kept in files
+            if kept.stage not in ("removing", "removed") and (state != "finished" or kept.orphan)
+        ],
+        "next": _next(id, state, view, settings or {}),
+    }
+
+
+def _next(id: str, state: str, view: JobView | None, settings: dict[str, str]) -> str:
+    if not view or state == "finished":
+        return "nothing: it has left the queue" if state == "finished" else "unknown"
+    if state in ("retained", "held"):
+        return f"it waits for `mulligan resume {id}`" if state == "retained" else "it is held, but not by mulligan"
+    if not view.watched:
+        return "the scheduler's own rules apply: it has no runner"
+    policy, aside = settings["error_policy"], view.standing.retry_owner
+    if policy in ("restart", "requeue") and view.attempt >= int(settings["max_attempts"]):
+        policy = "reclaim"
+    if policy == "reclaim":
+        policy = settings["after_last_attempt"]
+    return f"if attempt {view.attempt} fails, {POLICIES[policy]}" + (f" ({aside} owns its retries)" if aside else "")
+
+
+def _lines(job: dict[str, Any]) -> list[str]:
+    lines = [f"Job {job['job']}: {job['state']}" + (f" ({job['detail']})" if job["detail"] else "")]
+    if job["settings"]:
+        lines.append("  " + show_settings({name: value for name, value in job["settings"].items() if value}))
+    rows = [("attempt", "host", "began", "ended", "exit", "blame", "why")] if job["attempts"] else []
+    for attempt in job["attempts"]:
+        code = "-" if attempt["exit_code"] is None else str(attempt["exit_code"])
+        times = (_show_time(attempt["began"]), _show_time(attempt["ended"]))
+        why = " -> ".join(filter(None, (attempt["why"], attempt["why"] and _THEN[attempt["then"] or ""])))
+        rows.append((str(attempt["attempt"]), attempt["host"], *times, code, attempt["blame"] or "-", why))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for kept in job["files"]:
+        where = f" on {kept['host']}" if kept["host"] else ""
+        lines.append(f"  Files: in {kept['path']}{where}, to be deleted at {_show_time(kept['until'])}.")
+    return [*lines, f"  Next: {job['next']}."]
+
+
+def _show_time(seconds: float | None) -> str:
+    return "-" if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -1,0 +1,118 @@
+"""What runners, clerks, the watcher and the owners' commands exchange about jobs."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ..policy.attempts import Standing
+
+JobId = Annotated[str, Meta(pattern=r"\A[0-9]{1,10}([_.][0-9]{1,10})?\Z")]
+Count = Annotated[int, Meta(ge=0, lt=2**53)]
+Time = Annotated[float, Meta(ge=0, lt=2**35)]
+Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.@$-]{0,253}\Z")]
+Text = Annotated[str, Meta(max_length=4096)]
+Stage = Literal["kept", "warning", "warned", "removing", "removed"]
+JobState = Literal["queued", "running", "ending", "held", "retained", "finished"]
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """A runner's word on one attempt, sent at its start and at its end. An owner can forge it for their own jobs."""
+
+    job: JobId
+    host: Name
+    owner: str = ""
+    user: str = ""
+    """The account that it ran as. The clerk fills in both."""
+    run: Count = 0
+    attempt: Count = 0
+    """0 in a report that is only about files."""
+    began: Time = 0
+    ended: Time | None = None
+    code: Count | None = None
+    blame: Literal["", "job", "host", "scheduler"] = ""
+    why: Text = ""
+    next: Literal["", "end", "restart", "requeue", "retain"] = ""
+    files: Text = ""
+    root: Text = ""
+    stranded: bool = False
+    log: Text = ""
+    """The job's error output."""
+    cleared: bool = False
+    """It has deleted the files that it had saved."""
+
+
+class Kept(Struct, frozen=True):
+    """A job's retained files."""
+
+    job: str
+    owner: str
+    user: str
+    path: str
+    root: str
+    saved_on: str
+    stranded: bool
+    log: str
+    until_s: float
+    orphan: bool
+    """The job has left the queue. If that is because it could not be held, only their age ends them."""
+    stage: Stage = "kept"
+    tried: tuple[str, ...] = ()
+    """The hosts that could not reach them at this stage."""
+
+    @property
+    def key(self) -> str:
+        return "\n".join((self.user, self.saved_on if self.stranded else "", self.job, self.root))
+
+
+class Chore(Struct, frozen=True):
+    """For a clerk to do as `user`: add `text` to the file at `path` or, with no text, delete `path`."""
+
+    key: str
+    user: str
+    path: str
+    text: str = ""
+
+
+class Errand(Struct, frozen=True):
+    """A job that has left its host, and needs a push from outside to start again soon."""
+
+    job: str
+    owner: str
+    run: int
+    host: str
+    step: str
+    next_attempt: int
+    since_s: float
+    pending_s: float = 0
+    sent: bool = False
+    undo: str | None = None
+    """The hosts that its owner had excluded, once ours is added to them."""
+
+
+class Story(Struct, frozen=True):
+    attempts: list[Report]
+    files: list[Kept]
+
+
+class JobView(Struct, frozen=True):
+    """A job as the scheduler has it now."""
+
+    job: str
+    owner: str
+    state: JobState
+    detail: str
+    standing: Standing
+    attempt: int
+    watched: bool
+    """It has a runner."""
+    partitions: tuple[str, ...] = ("",)
+    group: str = ""
+    note: str = ""
+    """What the adapter needs to change it: a Slurm job's comment, or an HTCondor job's count of failures."""
+    run: int = 0
+
+
+def family_of(job: str) -> str:
+    """The id of its array or cluster."""
+    return re.split(r"[_.+]", job)[0]

@@ -1,0 +1,50 @@
+"""Talks to this host's clerk, which knows the caller by the socket. A message is `name=value` fields and NULs."""
+
+from __future__ import annotations
+
+import _socket  # `socket` would cost a job 4 ms more
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SOCKET = "/run/mulligan/clerk"
+_ANSWER_S = 8
+
+
+def tell(**fields: object) -> None:
+    """It never waits. Without a clerk, the history has a gap and the job goes on."""
+    try:
+        _send(fields, timeout_s=0).close()
+    except OSError:
+        return
+
+
+def ask(**fields: object) -> Any:
+    """Raises OSError without an answer."""
+    import json
+
+    connection = _send(fields, _ANSWER_S)
+    try:
+        reply = json.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")) or b'{"trouble": "it hung up"}')
+    except ValueError:
+        raise OSError("the clerk's answer was cut short") from None
+    finally:
+        connection.close()
+    if "trouble" in reply:
+        raise OSError(reply["trouble"])
+    return reply["answer"]
+
+
+def _send(fields: dict[str, object], timeout_s: float) -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout_s)
+        connection.connect(SOCKET)
+        connection.sendall(b"".join(os.fsencode(f"{name}={value}\0") for name, value in fields.items()))
+        connection.shutdown(1)
+    except OSError:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,65 @@
+"""What the runner needs from a scheduler when a job fails or runs again."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from ..policy.attempts import Decision, Standing, Step
+
+SPOOL = "the scheduler's spool"
+"""Stands for the path of files that the scheduler keeps."""
+
+
+class Look(NamedTuple):
+    """The job as the scheduler has it now or, if that is unknown, as it was last seen."""
+
+    standing: Standing
+    attempt: int = 1
+    interrupted: str = ""
+    """How the scheduler is ending this run, if it is."""
+    timed_out: bool = False
+    left_s: float | None = None
+    """Until the runner should act on the time limit."""
+
+
+class Files(NamedTuple):
+    """Where a job's retained files are."""
+
+    path: str = ""
+    root: str = ""
+    """What to delete when they are no longer needed."""
+    stranded: str = ""
+    """Why they could not be saved. They are then on this host only."""
+
+
+class Link(Protocol):
+    def submitted(self) -> Standing:
+        """With no call."""
+
+    def look(self, signalled: bool, patient: bool) -> Look:
+        """`signalled`: a stop signal has come. `patient`: no job runs, so it may wait for the scheduler."""
+
+    def pick_up(self) -> None:
+        """Bring back the files and the output of earlier runs. Raises OSError if that fails."""
+
+    def unrunnable(self, error: str) -> bool:
+        """The job's program could not be started. True if the scheduler deals with that in a way of its own."""
+
+    def passes_on(self, status: int) -> bool:
+        """This status is a word between the job and the scheduler, and no failure."""
+
+    def note_attempt(self, attempt: int) -> int:
+        """Store the number of the next attempt. Returns a safe number to judge this one by."""
+
+    def end_steps(self) -> bool:
+        """End what the scheduler started for this attempt outside the runner. True once it is known to be gone."""
+
+    def end_for_limit(self, decision: Decision, stop: Callable[[], None]) -> float:
+        """Have the job told to stop, by the scheduler or else with `stop`. Returns the seconds that it gets."""
+
+    def save(self) -> Files: ...
+
+    def discard(self) -> None:
+        """Delete the saved files."""
+
+    def give_back(self, step: Step, why: str, status: int) -> int | None:
+        """Have the job requeued or held. Returns the status to exit with, or None if the scheduler will not."""

@@ -1,0 +1,83 @@
+"""Runs a job's attempts. Whatever goes wrong in here, the job runs and its own status is the result."""
+
+from __future__ import annotations
+
+import time
+
+from .clerk_client import tell
+from .job import Job
+from .seat import say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from .retries import Retries
+    from .seat import Seat
+
+FIRST_CHECK_S = 60
+
+
+class Runner:
+    def __init__(self, seat: Seat, command: list[str]) -> None:
+        self.seat = seat
+        self.job = Job(command, seat.site["own_process_group"], seat.broadcasts)
+        self.began_s = time.time()
+        self._retries: Retries | None = None
+
+    def run(self) -> NoReturn:
+        seat, job = self.seat, self.job
+        try:
+            if (status := seat.farewell_status()) is not None:
+                self.exit(status)
+            seat.make_scratch()
+            if seat.watched:
+                self._run_attempts()
+        except Exception as error:
+            say(f"the runner failed ({type(error).__name__}: {error}), so this job is left to the scheduler")
+        if not job.pid:
+            job.become(seat.job_environment())
+        while job.status is None:
+            job.wait(float("inf"))
+        self.exit(job.status)
+
+    def exit(self, status: int) -> NoReturn:
+        try:
+            self.seat.leave()
+        finally:
+            self.job.exit(status)
+
+    def record(self, **fields: object) -> None:
+        seat = self.seat
+        place = {"job": seat.label, "owner": seat.owner, "host": seat.host, "run": seat.run}
+        tell(**place, attempt=seat.attempt, began=self.began_s, **fields)
+
+    @property
+    def retries(self) -> Retries:
+        """Loaded only when a job fails, runs again or lasts."""
+        if not self._retries:
+            from .retries import Retries
+
+            self._retries = Retries(self)
+        return self._retries
+
+    def _run_attempts(self) -> None:
+        seat, job = self.seat, self.job
+        if seat.rerun:
+            self.retries.pick_up()
+        while True:
+            self.began_s, kills = time.time(), seat.memory_kills()
+            job.start(seat.job_environment(), seat.pid_variable)
+            self.record()
+            rest_s = min(FIRST_CHECK_S, seat.limit_at_s - time.time() if seat.limit_at_s else FIRST_CHECK_S)
+            while not job.wait(rest_s, until=() if self._retries and self._retries.stopping else seat.stop_signals):
+                rest_s = self.retries.check()
+            assert job.status is not None
+            in_job, fatal = (now > before for now, before in zip(seat.memory_kills(), kills, strict=True))
+            if job.status == 0 and not fatal and not job.signals & seat.stop_signals:
+                if seat.rerun:
+                    self.retries.link.discard()
+                self.record(ended=time.time(), code=0, next="end", cleared=seat.rerun)
+                return
+            if not self.retries.follow(job.status, out_of_memory=fatal or (in_job and job.status != 0)):
+                return

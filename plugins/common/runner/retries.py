@@ -1,0 +1,220 @@
+"""Carries out the policy when an attempt does not simply succeed."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ..durations import show_duration
+from ..policy.attempts import (
+    MEMORY_LIMIT,
+    TIME_LIMIT,
+    WARN_AT_SHARE,
+    Decision,
+    Failure,
+    Step,
+    decide,
+    may_keep_files,
+    settings_in_force,
+)
+from ..sizes import show_size
+from . import trees
+from .job import exit_code
+from .link import Files, Look
+from .seat import say
+
+if TYPE_CHECKING:
+    from .main import Runner
+
+_FAILED = 1 << 8
+"""The status of exit code 1."""
+_SIZE_CHECK_S = 60
+_SIZE_CHECK_COST = 0.001
+"""The share of a core that measuring the scratch may take."""
+
+
+class Retries:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._seat, self._job = runner, runner.seat, runner.job
+        self.link = runner.seat.link()
+        self._standing = self.link.submitted()
+        self._size_check_s: float | None = 0
+        self.stopping = False
+        """A stop signal has come, and has been looked into."""
+
+    def pick_up(self) -> None:
+        """Before the first attempt of a later run."""
+        self._seat.attempt = self._look().attempt
+        try:
+            self.link.pick_up()
+        except OSError as error:
+            # Running without them would end with a save that replaces them.
+            why = f"its files could not be restored on {self._seat.host}: {error}"
+            say(f"{why}. The job is held. Go on with: mulligan resume {self._seat.label}")
+            self._runner.record(ended=time.time(), blame="host", why=why, next="retain")
+            if status := self.link.give_back("retain", why, _FAILED):
+                self._runner.exit(status)
+            raise
+
+    def check(self) -> float:
+        """While the job runs. Returns the seconds until the next check."""
+        seat = self._seat
+        if self._job.signals & seat.stop_signals and not self.stopping:
+            # Asked now, because the scheduler may kill the runner together with a job that takes its time.
+            self.stopping, seat.limit_at_s = True, None
+            if self._look(signalled=True).timed_out:
+                self._meet_time_limit()
+        if seat.limit_at_s and time.time() >= seat.limit_at_s:
+            left_s = self._look().left_s
+            seat.limit_at_s = time.time() + left_s if left_s and left_s > 0 else None
+            if left_s is not None and left_s <= 0:
+                self._meet_time_limit()
+        if self._size_check_s is not None and time.time() >= self._size_check_s:
+            self._check_size()
+        due = [due_s for due_s in (seat.limit_at_s, self._size_check_s) if due_s]
+        return min(due, default=float("inf")) - time.time()
+
+    def follow(self, status: int, out_of_memory: bool) -> bool:
+        """After an attempt. True if another is to run here."""
+        seat, job, link = self._seat, self._job, self.link
+        if job.start_error and link.unrunnable(why := f"cannot run {job.program}: {os.strerror(job.start_error)}"):
+            self._record(status, "job", why, "retain")
+            return False
+        look = self._look(signalled=bool(job.signals & seat.stop_signals))
+        if look.interrupted and not look.timed_out:
+            self._record(status, "scheduler", look.interrupted, "")
+            return False
+        limit = TIME_LIMIT if look.timed_out else MEMORY_LIMIT if out_of_memory else ""
+        if not limit and (status == 0 or link.passes_on(status)):
+            self._record(status, *(("scheduler", "it left a checkpoint", "") if status else ("", "", "end")))
+            return False
+        decision = self._decide(Failure(seat.attempt, exit_code(status), limit))
+        cause = limit or _show_status(status)
+        if decision.step == "restart":
+            if job.kill_all() and link.end_steps():
+                return self._restart(status, cause, decision)
+            step: Step = "requeue" if self._standing.can_requeue else "end"
+            decision = Decision(step, "some of its processes may still be there", keep_files=True)
+        self._leave(status, cause, decision)
+        return False
+
+    def _look(self, signalled: bool = False) -> Look:
+        look = self.link.look(signalled, patient=not self._job.pid or self._job.status is not None)
+        self._standing = look.standing
+        return look
+
+    def _decide(self, failure: Failure) -> Decision:
+        decision = decide(failure, self._standing, self._seat.rules)
+        if decision.step == "end":
+            return decision
+        judged = failure._replace(attempt=self.link.note_attempt(failure.attempt + 1))
+        return decide(judged, self._standing, self._seat.rules)
+
+    def _meet_time_limit(self) -> None:
+        """If the policy goes on from here, it is the runner that ends the attempt, so that no one sees a failure."""
+        decision = self._decide(Failure(self._seat.attempt, 128 + signal.SIGTERM, TIME_LIMIT))
+        if decision.step == "end":
+            return
+        grace_s = self.link.end_for_limit(decision, lambda: self._job.send(signal.SIGTERM))
+        self._job.wait(grace_s)
+        self._job.kill_all()
+        status = signal.SIGKILL if self._job.status is None else self._job.status
+        self._leave(status, TIME_LIMIT, decision)
+        self._runner.exit(status or signal.SIGTERM)
+
+    def _restart(self, status: int, cause: str, decision: Decision) -> bool:
+        say(f"{self._headline(cause, decision)} It runs again here in {show_duration(decision.delay_s)}.")
+        self._record(status, "job", f"{cause}; {decision.reason}", "restart")
+        self._delete_snapshots()
+        if not self._job.rest(decision.delay_s, self._seat.stop_signals):
+            self._seat.attempt += 1
+            if self._look(signalled=True).timed_out:
+                self._meet_time_limit()
+            return False
+        self._seat.attempt += 1
+        self._seat.make_scratch()
+        self.stopping = False
+        return True
+
+    def _leave(self, status: int, cause: str, decision: Decision) -> None:
+        seat, link, why = self._seat, self.link, f"{cause}; {decision.reason}"
+        if decision.step == "end":
+            if not decision.quiet:
+                say(f"{self._headline(cause, decision)} The job ends.")
+            self._record(status, "job", why, "end")
+            return
+        ended_s, files, step = time.time(), Files(), decision.step
+        self._job.kill_all()
+        if decision.keep_files:
+            link.end_steps()
+            if step == "requeue":
+                self._delete_snapshots()
+            files = link.save()
+        else:
+            link.discard()
+        if files.stranded:
+            step = "retain"  # so that its owner can fetch them before it runs without them
+            why += f"; saving its files failed: {files.stranded}"
+        what = "It is queued again." if step == "requeue" else f"It is held. Go on with: mulligan resume {seat.label}"
+        say(f"{self._headline(cause, decision)} {self._show_files(files)}{what}")
+        kept = {"files": files.path, "root": files.root, "stranded": bool(files.stranded), "log": _error_file()}
+        kept["cleared"] = not decision.keep_files
+        self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next=step, **kept)
+        if last_status := link.give_back(step, f"attempt {seat.attempt} failed: {why}", status or _FAILED):
+            self._runner.exit(last_status)
+        say("the scheduler did not take the job back, so it ends.")
+        why += "; the scheduler did not take it back"
+        self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next="end", **kept)
+
+    def _record(self, status: int, blame: str, why: str, step: str) -> None:
+        if cleared := step == "end" and self._seat.rerun:
+            self.link.discard()
+        self._runner.record(ended=time.time(), code=exit_code(status), blame=blame, why=why, next=step, cleared=cleared)
+
+    def _headline(self, cause: str, decision: Decision) -> str:
+        return f"attempt {self._seat.attempt} failed on {self._seat.host}: {cause}; {decision.reason}."
+
+    def _show_files(self, files: Files) -> str:
+        days = show_duration(self._seat.site["retain_for_s"])
+        if files.stranded and not files.path:
+            return f"Its files could not be kept: {files.stranded}. "
+        if files.stranded:
+            return f"Saving its files failed: {files.stranded}. They stay in {files.path} on this host for {days}. "
+        return f"Its files are kept in {files.path} for {days}. " if files.path else ""
+
+    def _settings(self) -> dict[str, str]:
+        return settings_in_force(self._standing, self._seat.rules)
+
+    def _delete_snapshots(self) -> None:
+        if patterns := self._settings()["snapshot_files"]:
+            try:
+                trees.remove_matching(self._seat.scratch, patterns.split(","))
+            except OSError as error:
+                say(f"some snapshot_files could not be deleted: {error}")
+
+    def _check_size(self) -> None:
+        if not may_keep_files(self._settings()):
+            self._size_check_s = None
+            return
+        began_s, size, most = time.process_time(), 0, self._seat.site["retain_size"]
+        with suppress(OSError):
+            size = trees.size_of(self._seat.scratch)
+        self._size_check_s = time.time() + max(_SIZE_CHECK_S, (time.process_time() - began_s) / _SIZE_CHECK_COST)
+        if size > WARN_AT_SHARE * most:
+            self._size_check_s = None
+            say(f"scratch holds {show_size(size)}. Past {show_size(most)}, it cannot be saved for another host.")
+
+
+def _show_status(status: int) -> str:
+    if os.WIFSIGNALED(status):
+        return f"signal {os.WTERMSIG(status)} ({signal.strsignal(os.WTERMSIG(status))})"
+    return f"exit code {os.WEXITSTATUS(status)}"
+
+
+def _error_file() -> str:
+    with suppress(OSError):
+        return os.readlink("/proc/self/fd/2")
+    return ""

@@ -1,0 +1,73 @@
+"""What the runner needs from a scheduler while all goes well. None of it calls anything."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..policy.rules import Rules, Snapshot
+    from .link import Link
+
+
+class Seat:
+    """One run of a job on one host. Each adapter fills it in."""
+
+    rules: Rules
+    label: str
+    """The id that its owner knows."""
+    run: int
+    """Greater for each later start by the scheduler."""
+    host: str
+    holder: str
+    """A private folder around the scratch."""
+    stop_signals: frozenset[int]
+    owner = ""
+    """Its name, where the job may run as another user."""
+    attempt = 1
+    rerun = False
+    """An earlier run may have left attempts or files."""
+    limit_at_s: float | None = None
+    """When to look at the time limit, on the wall clock."""
+    watched = True
+    """False leaves the job to the scheduler, with only a scratch."""
+    broadcasts = False
+    pid_variable = ""
+
+    def __init__(self, site: Snapshot, environment: dict[str, str]) -> None:
+        self.site, self.environment = site, environment
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.holder}/scratch"
+
+    def job_environment(self) -> dict[str, str]:
+        return self.environment | {"MULLIGAN_SCRATCH": self.scratch, "MULLIGAN_ATTEMPT": str(self.attempt)}
+
+    def make_scratch(self) -> None:
+        """Again before each attempt: the last one may have removed it."""
+        for folder in (self.holder, self.scratch):
+            if not os.path.lexists(folder):
+                os.mkdir(folder, 0o700)
+
+    def memory_kills(self) -> tuple[int, int]:
+        """So far: in the whole job on this host, and those that the scheduler will fail this run for."""
+        return 0, 0
+
+    def farewell_status(self) -> int | None:
+        """The status to exit with, if the scheduler has started the runner anew only to let it finish leaving."""
+        return None
+
+    def leave(self) -> None:
+        """The last step before the runner exits."""
+
+    def link(self) -> Link:
+        raise NotImplementedError
+
+
+def say(text: str) -> None:
+    """In the job's error output."""
+    try:
+        os.write(2, os.fsencode(f"mulligan: {text}\n"))
+    except OSError:
+        return

@@ -1,0 +1,25 @@
+"""The names that the runner, the transform and the commands share. Every job loads this, so it imports nothing."""
+
+MARK = "MulliganRunner"
+"""The transform sets it on the jobs that the runner may act on."""
+NEXT = "ChirpMulliganNext"
+RUN = "ChirpMulliganRun"
+"""The JobCurrentStartDate of the run that wrote the others. Their values outlive it."""
+WHY = "ChirpMulliganWhy"
+FAILURES = "ChirpMulliganFailures"
+AVOID = "ChirpMulliganAvoid"
+AVOID_UNTIL = "ChirpMulliganAvoidUntil"
+ARCHIVE = ".mulligan.tar"
+"""The job's checkpoint, which HTCondor carries to the spool and to the next host."""
+CHECKPOINT_SIGNAL = 63
+"""A real-time signal, so that no exit code of a job changes its meaning."""
+LIMIT_HOLDS = {34: "JobOutOfResources", 46: "JobDurationExceeded", 47: "JobExecuteExceeded"}
+
+
+def read_ad(text: str) -> dict[str, str]:
+    """By name in lower case. A string loses its quotes, and an expression stays as text."""
+    ad = {}
+    for line in text.splitlines():
+        name, _, value = line.partition(" = ")
+        ad[name.lower()] = value[1:-1].replace('\\"', '"') if value[:1] == '"' else value
+    return ad

@@ -1,0 +1,148 @@
+"""Single HTCondor jobs, for their owners' commands and for the watcher's follow-up."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.history.records import Errand, JobState, JobView, family_of
+from ..common.marked_rows import Row, new_mark, parse_rows
+from ..common.policy.attempts import AVOID_HOST_S
+from ..common.recent import Recent
+from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, RUN
+from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
+from .tools import number, quote, setting
+
+_COLUMNS = {
+    "job": 'strcat(ClusterId, ".", ProcId)',
+    "retained": f"({is_retained()}) =?= true",
+    **{
+        name.lower(): f"(isString({name}) ? {name} : unparse({name}))"
+        for name in ("Owner", "RemoteHost", "JobStatus", "AcctGroup", "HoldReason", "JobCurrentStartDate", MARK, *READS)
+    },
+}
+_STATES: dict[str, JobState] = {"1": "queued", "3": "finished", "4": "finished", "5": "held"}
+_LEAVE_WITHIN_S = 3600
+_AT_ONCE = 500
+
+
+class CondorJobs:
+    id_pattern = r"\d{1,10}(?:\.\d{1,10})?"
+    id_example = "1234.0, or 1234 for a whole cluster"
+
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._spool = Recent(lambda: setting(door, "SPOOL"), kept_s=600)
+
+    def find(self, job: str) -> list[JobView]:
+        return self._views([job])
+
+    def states(self, jobs: Collection[str]) -> dict[str, JobView]:
+        ids = sorted(jobs if len(jobs) <= _AT_ONCE else {family_of(job) for job in jobs})
+        return {view.job: view for batch in _batches(ids) for view in self._views(batch)}
+
+    def change(self, jobs: Sequence[JobView], settings: Mapping[str, str]) -> None:
+        edits = [f"{name}={quote(value)}" for name, value in settings.items()]
+        for batch in _batches([job.job for job in jobs]):
+            self._door.change(["condor_qedit", "-forward", *batch, "-edits", *edits], "set its attributes")
+
+    def resume(self, jobs: Sequence[JobView]) -> None:
+        for batch in _batches([job.job for job in jobs]):
+            self._door.change(["condor_release", *batch], "resume it")
+        with suppress(NoAnswer):
+            self._door.change(["condor_reschedule"], "start it now")
+
+    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
+        """The schedd asks for no negotiation after a requeue, and looks at its release rules once a minute."""
+        views, now_s = self.states({errand.job for errand in errands}), time.time()
+        found = ((errand, views[errand.job]) for errand in errands if errand.job in views)
+        states = {errand: view.state for errand, view in found if (view.run, view.owner) == (errand.run, errand.owner)}
+        held = [errand for errand, state in states.items() if state in ("held", "retained") and not errand.sent]
+        for errand in held:
+            if errand.step and states[errand] == "held":
+                self._repeat_verdict(errand, views[errand.job])
+        if any(errand.step != "retain" for errand in held):
+            rule = setting(self._door, "SYSTEM_PERIODIC_RELEASE_Mulligan") or "false"
+            self._door.change(["condor_release", "-constraint", rule], "go on with its policy", nothing="Couldn't find")
+        queued = [errand for errand, state in states.items() if state == "queued"]
+        for host in {errand.host for errand in queued if not errand.pending_s}:
+            self._stop_avoiding_if_alone([e.job for e in queued if e.host == host and not e.pending_s])
+        if queued:
+            self._door.change(["condor_reschedule"], "run it again without delay")
+        for errand in errands:
+            state, age_s = states.get(errand), now_s - errand.since_s
+            if state == "queued" and age_s < AVOID_HOST_S + 5:
+                yield replace(errand, pending_s=now_s), min(max(1, age_s / 2), 8)
+            elif state == "running" and age_s < _LEAVE_WITHIN_S:
+                yield errand, max(0.3, age_s / 10)
+            else:
+                yield replace(errand, sent=True), 0.1 if state in ("held", "retained") and not errand.sent else None
+
+    def spool_file(self, job: str) -> str:
+        cluster, proc = map(int, job.split("."))
+        return f"{self._spool.get()}/{cluster % 10000}/{proc % 10000}/cluster{cluster}.proc{proc}.subproc0/{ARCHIVE}"
+
+    def annotate(self, job: str, text: str) -> None:
+        self._door.change(["condor_qedit", job, "HoldReason", quote(text)], "tell its owner")
+
+    def stand_ins(self) -> Collection[str]:
+        dump = ""
+        with suppress(NoAnswer):  # a lease host need not have HTCondor
+            dump = self._door.read(["condor_config_val", "-expand", "-dump", "_USER"])
+        return {"nobody", *re.findall(r"^(?:STARTER\.)?(?:SLOT\w+|NOBODY_SLOT)_USER *= *(\S+)", dump, re.I | re.M)}
+
+    def runs_here(self, job: str) -> bool:
+        """A running job's scratch is in its sandbox, so none in mulligan's own folder is in use."""
+        return False
+
+    def _repeat_verdict(self, errand: Errand, view: JobView) -> None:
+        """When a transfer fails, the starter never sends what the runner told it."""
+        cluster, proc = errand.job.split(".")
+        job = f"ClusterId == {cluster} && ProcId == {proc} && JobCurrentStartDate == {errand.run}"
+        edits = {
+            NEXT: quote(errand.step),
+            RUN: errand.run,
+            FAILURES: number(view.note) + max(0, errand.next_attempt - view.attempt),
+            AVOID: "splitSlotName(LastRemoteHost)[1]",
+            AVOID_UNTIL: int(time.time()) + AVOID_HOST_S if errand.step == "requeue" else 0,
+        }
+        argv = ["condor_qedit", "-constraint", f"{job} && JobStatus == 5 && {TRANSFER_HOLD}", "-edits"]
+        with suppress(NoAnswer):  # it fails alike when the hold is someone else's
+            self._door.change([*argv, *(f"{name}={value}" for name, value in edits.items())], "go on with its policy")
+
+    def _stop_avoiding_if_alone(self, jobs: list[str]) -> None:
+        host = self._door.read(["condor_q", jobs[0], "-af", AVOID]).strip()
+        others = ["condor_status", "-limit", "1", "-constraint", f"Machine != {quote(host)}", "-af", "Machine"]
+        if not self._door.read(others).strip():
+            for batch in _batches(jobs):
+                self._door.change(["condor_qedit", *batch, "-edits", f"{AVOID_UNTIL}=0"], "there is no other host")
+
+    def _views(self, ids: Sequence[str]) -> list[JobView]:
+        mark = new_mark()
+        row = "strcat({})".format(", ".join(f'{column}, "{mark}"' for column in _COLUMNS.values()))
+        text = self._door.read(["condor_q", "-allusers", *ids, "-af", row])
+        return [_view({name: v for name, v in ad.items() if v}) for ad in parse_rows(text, list(_COLUMNS), mark)]
+
+
+def _batches(ids: Sequence[str]) -> list[Sequence[str]]:
+    return [ids[at : at + _AT_ONCE] for at in range(0, len(ids), _AT_ONCE)]
+
+
+def _view(ad: Row) -> JobView:
+    state = "retained" if ad.get("retained") == "true" else _STATES.get(ad["jobstatus"], "running")
+    return JobView(
+        job=ad["job"],
+        owner=ad.get("owner", ""),
+        state=state,
+        detail=ad.get("remotehost" if state == "running" else "holdreason", "") if state != "queued" else "",
+        standing=standing_of(ad),
+        attempt=attempt_of(ad),
+        group=ad.get("acctgroup", ""),
+        watched=MARK.lower() in ad,
+        note=ad.get(FAILURES.lower(), ""),
+        run=number(ad.get("jobcurrentstartdate", "")),
+    )

@@ -1,0 +1,226 @@
+"""Single Slurm jobs, for their owners' commands and for the watcher's follow-up."""
+
+import logging
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+
+from msgspec.structs import replace
+
+from ..common import audit
+from ..common.door import Door
+from ..common.errors import MulliganError, NoAnswer
+from ..common.history.records import Errand, JobState, JobView, family_of
+from ..common.marked_rows import Row
+from ..common.paths import LAUNCHER
+from ..common.policy.attempts import AVOID_HOST_S, Standing
+from ..common.policy.attributes import workflow_manager
+from .comment import MAX_BYTES, split_comment, with_settings
+from .controller import Controller
+from .queue import REVOKED_S
+from .squeue import ACTIVE, list_jobs
+from .worker import SlurmWorker, node_name
+
+_FIELDS = (
+    *("JobID", "JobArrayID", "State", "Reason", "UserName", "Partition", "Account", "Requeue", "RestartCnt"),
+    *("PriorityLong", "NumNodes", "NodeList", "ReqNodes", "ExcNodes", "EligibleTime", "Comment"),
+)
+_FINISHED = {
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
+    *("PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"),
+}
+_NO_NODE_FITS = re.compile("BadConstraints|ReqNodeNotAvail|PartitionConfig|DOWN|DRAINED")
+_REQUEUE_WITHIN_S = 3600
+_ENDING_S = 30
+
+
+class SlurmJobs:
+    id_pattern = r"\d{1,10}(?:[_+]\d{1,10}|_\[[\d,-]{1,200}\])?"
+    id_example = "1234, or 1234_7 for one task of an array"
+
+    def __init__(self, door: Door) -> None:
+        self._door, self._controller = door, Controller(door)
+        for name in [name for name in os.environ if name.startswith(("SQUEUE_", "SCONTROL_"))]:
+            del os.environ[name]  # a user's filters and formats
+        os.environ["SLURM_TIME_FORMAT"] = "%s"
+
+    def find(self, job: str) -> list[JobView]:
+        rows, script = self._rows([job]), None
+        with suppress(NoAnswer):  # only its owner may read it, and only while it is queued
+            script = self._door.read(["scontrol", "write", "batch_script", rows[0]["JobID"], "-"]) if rows else None
+        return [_view(row, script) for row in rows]
+
+    def states(self, jobs: Collection[str]) -> dict[str, JobView]:
+        return {view.job: view for view in (_view(row, None) for row in self._rows(jobs))}
+
+    def change(self, jobs: Sequence[JobView], settings: Mapping[str, str]) -> None:
+        by_comment = defaultdict(list)
+        for job in jobs:
+            by_comment[with_settings(job.note, settings)].append(job.job)
+        if any(len(comment.encode()) > MAX_BYTES for comment in by_comment):
+            raise MulliganError(f"The job's comment would pass Slurm's {MAX_BYTES} bytes. Shorten it with scontrol.")
+        for comment, labels in by_comment.items():
+            for ids in _id_lists(labels):
+                argv = ["scontrol", "update", f"jobid={ids}", f"comment={comment}"]
+                self._door.change(argv, "set its attributes", nothing="already finished")
+
+    def resume(self, jobs: Sequence[JobView]) -> None:
+        labels, deadline_s = {job.job for job in jobs}, time.monotonic() + _ENDING_S
+
+        def rows() -> list[Row]:
+            return [row for row in self._rows(labels) if _label(row) in labels]
+
+        while any(row["State"] == "COMPLETING" for row in rows()) and time.monotonic() < deadline_s:
+            time.sleep(0.2)
+        for ids in _id_lists(labels):
+            self._door.change(["scontrol", "release", ids], "resume it")
+        # The watcher has usually lifted the requeue's delay already.
+        if delayed := [_label(row) for row in rows() if row["State"] == "PENDING" and _is_delayed(row)]:
+            time.sleep(REVOKED_S)
+            for ids in _id_lists(delayed):
+                with suppress(NoAnswer):  # it has started, or the site refuses owners' edits
+                    self._door.change(["scontrol", "update", f"jobid={ids}", "starttime=now"], "start it now")
+
+    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
+        rows = {_label(row): row for row in self._rows({errand.job for errand in errands})}
+        usable = cache(self._usable_nodes)
+        seen = set()
+        for errand in errands:
+            row = rows.get(errand.job)
+            if not row or row["UserName"] != errand.owner or row["State"] in _FINISHED or not errand.step:
+                yield errand, None
+                continue
+            if errand.job in seen:  # its earlier errand may just have changed the row
+                yield errand, 0.1
+                continue
+            seen.add(errand.job)
+            if errand.pending_s and errand.undo is None and self._has_choice(errand, row, usable):
+                keep(errand := replace(errand, undo=row["ExcNodes"]))
+            try:
+                yield self._stop_avoiding(errand, row) if errand.sent else self._send_on(errand, row)
+            except NoAnswer as error:  # one job's trouble must not hold up the others
+                audit.record("trouble", f"cannot hurry job {errand.job}: {error}", logging.WARNING)
+                yield errand, max(2, time.time() - errand.since_s)
+
+    def spool_file(self, job: str) -> str:
+        return ""
+
+    def annotate(self, job: str, text: str) -> None:
+        """Slurm has no field for it that is ours."""
+
+    def stand_ins(self) -> Collection[str]:
+        return ()
+
+    def runs_here(self, job: str) -> bool:
+        """A job can hold a node without a step on it."""
+        if job in {start.job for start in SlurmWorker(self._door).starts()}:
+            return True
+        if not (node := node_name(self._door)):
+            raise NoAnswer("slurmd does not run")
+        return any(
+            row["JobID"] == job for row in list_jobs(self._door, ["JobID"], f"--jobs={job}", f"--nodelist={node}")
+        )
+
+    def _send_on(self, errand: Errand, row: Row) -> tuple[Errand, float | None]:
+        """A requeue delays a job by `cred_expire`, and a release keeps that."""
+        later_runs, age_s = int(row["RestartCnt"]) - errand.run, time.time() - errand.since_s
+        if later_runs > 1 or (later_runs and row["State"] in ACTIVE) or age_s > _REQUEUE_WITHIN_S:
+            return replace(errand, sent=True), 2
+        if row["State"] != "PENDING":
+            return errand, max(0.2, age_s / 10)
+        if not errand.pending_s:
+            return replace(errand, pending_s=time.time()), REVOKED_S
+        changes = ["starttime=now"]
+        if errand.undo is not None:
+            changes.append(f"excnodelist={_excluded(errand)}")
+        if int(split_comment(row["Comment"])[1].get("attempt", 1)) < errand.next_attempt:
+            changes.append(f"comment={with_settings(row['Comment'], {'attempt': str(errand.next_attempt)})}")
+        self._update(errand, *changes, why="run it again without delay")
+        return replace(errand, sent=True), None if errand.undo is None else 2
+
+    def _has_choice(self, errand: Errand, row: Row, usable: Callable[[str], set[str]]) -> bool:
+        if errand.step != "requeue" or errand.sent or row["ReqNodes"] or "+" in row["JobArrayID"]:
+            return False
+        others = usable(row["Partition"]) - {errand.host, *self._controller.expand(row["ExcNodes"])}
+        return errand.host in usable(row["Partition"]) and len(others) >= int(row["NumNodes"].partition("-")[0])
+
+    def _usable_nodes(self, partitions: str) -> set[str]:
+        with suppress(NoAnswer):
+            nodes = self._controller.nodes(f"--partition={partitions}")
+            return {
+                node.name for node in nodes if not node.flags & {"DOWN", "DRAIN", "FAIL", "NOT_RESPONDING", "FUTURE"}
+            }
+        return set()
+
+    def _stop_avoiding(self, errand: Errand, row: Row) -> tuple[Errand, float | None]:
+        """It cannot be undone while the job runs, and would narrow every later requeue."""
+        if errand.undo is None:
+            return errand, None
+        if row["State"] != "PENDING":
+            return errand, min(max(0.5, (time.time() - errand.pending_s) / 10), 30)
+        waiting = int(row["RestartCnt"]) == errand.run + 1 and not _NO_NODE_FITS.search(row["Reason"])
+        if waiting and time.time() < errand.pending_s + AVOID_HOST_S:
+            return errand, 2
+        if set(self._controller.expand(row["ExcNodes"])) == set(self._controller.expand(_excluded(errand))):
+            self._update(errand, f"excnodelist={errand.undo}", why=f"let it run on {errand.host} again")
+        return errand, None
+
+    def _update(self, errand: Errand, *changes: str, why: str) -> None:
+        self._door.change(["scontrol", "update", f"jobid={errand.job}", *changes], why, nothing="no longer pending")
+
+    def _rows(self, jobs: Collection[str]) -> list[Row]:
+        # For one id, Slurm sends one job or array. For more it sends the whole queue.
+        ids = sorted(jobs if len(jobs) == 1 else {family_of(job) for job in jobs})
+        batches = [[f"--jobs={id}"] for id in ids] if len(ids) <= 4 else [[]]
+        return [row for batch in batches for row in list_jobs(self._door, _FIELDS, "--states=all", "--array", *batch)]
+
+
+def _label(row: Row) -> str:
+    """A heterogeneous job goes by its leader's id."""
+    return row["JobID"] if "+" in row["JobArrayID"] else row["JobArrayID"]
+
+
+def _excluded(errand: Errand) -> str:
+    return f"{errand.undo},{errand.host}".strip(",")
+
+
+def _is_delayed(row: Row) -> bool:
+    return row["EligibleTime"].isdigit() and int(row["EligibleTime"]) > time.time() + REVOKED_S
+
+
+def _id_lists(labels: Collection[str]) -> Iterator[str]:
+    """One id for many tasks of an array, which Slurm handles in one call."""
+    tasks = defaultdict(list)
+    for label in sorted(labels):
+        array, _, task = label.partition("_")
+        tasks[array].append(task)
+    for array, numbers in tasks.items():
+        for at in range(0, len(numbers), 5000):
+            yield f"{array}_[{','.join(numbers[at : at + 5000])}]" if numbers[0] else array
+
+
+def _view(row: Row, script: str | None) -> JobView:
+    own = split_comment(row["Comment"])[1]
+    attempt, can_requeue = int(own.pop("attempt", 1)), row["Requeue"] != "0"
+    state: JobState = "running" if row["State"] in ACTIVE else "finished" if row["State"] in _FINISHED else "queued"
+    detail = {"running": row["NodeList"], "finished": row["State"]}.get(state, row["Reason"])
+    if state == "queued" and row["PriorityLong"] == "0":
+        state = "retained" if row["Reason"] == "job requeued in held state" else "held"
+    elif row["State"] == "COMPLETING":
+        state = "ending"
+    return JobView(
+        job=_label(row),
+        owner=row["UserName"],
+        state=state,
+        detail="" if detail == "None" else detail,
+        standing=Standing(own, workflow_manager(script or "") if can_requeue else "--no-requeue", can_requeue),
+        attempt=attempt,
+        partitions=tuple(row["Partition"].split(",")),
+        group=row["Account"],
+        watched=str(LAUNCHER) in (script or "").partition("\n")[0],
+        note=row["Comment"],
+    )

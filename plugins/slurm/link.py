@@ -1,0 +1,207 @@
+"""The runner's calls to slurmctld, made as the job's owner."""
+
+import os
+import re
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.marked_rows import Row
+from ..common.policy.attempts import Decision, Standing, Step
+from ..common.policy.attributes import read_settings
+from ..common.runner import saving, trees
+from ..common.runner.link import Files, Look
+from .comment import split_comment, with_settings
+from .seat import LIMIT_LEAD_S, SlurmSeat
+from .squeue import ACTIVE, list_jobs, parse_elapsed
+
+Answer = TypeVar("Answer")
+_FIELDS = ("JobID", "State", "Reason", "Requeue", "RestartCnt", "PreemptTime", "TimeLeft", "WorkDir", "Comment")
+_UNREACHABLE = re.compile("Unable to contact|timed out|did not answer|Zero Bytes|standby|temporarily unavailable")
+_PATIENCE_S, _PLAIN_PATIENCE_S = 3600, 60
+"""While slurmctld is away the job could not end anyway: its slurmstepd waits too."""
+_STEPS_GONE_S = 60
+_KEEP = 0o1700
+"""The sticky bit tells the Prolog and the Epilog to leave the folder. Setting it needs no room on the disk."""
+
+
+class SlurmLink:
+    def __init__(self, seat: SlurmSeat) -> None:
+        self._seat, self._door = seat, Door(timeout_s=20)
+        self._token, retry_owner, settings = seat.submitted.split(";", 2)
+        self._submitted = Standing(read_settings(settings), retry_owner, can_requeue=retry_owner != "--no-requeue")
+        # With no answer, every restart may have been a failure.
+        self._last = Look(self._submitted, attempt=seat.run + 1)
+        self._comment: str | None = None
+        self._workdir = os.getcwd()
+        self._given_back: Step | None = None
+        os.environ["PATH"] = f"{seat.site['commands']}:{os.defpath}"
+        os.environ.update({name: seat.environment[name] for name in ("SLURM_CONF",) if name in seat.environment})
+
+    def submitted(self) -> Standing:
+        return self._submitted
+
+    def look(self, signalled: bool, patient: bool) -> Look:
+        if not self._last.interrupted:
+            try:
+                self._last = self._read(self._patiently(self._row) if patient else self._row())
+            except NoAnswer:
+                return self._last._replace(interrupted="Slurm told it to stop" if signalled else "")
+        return self._last
+
+    def pick_up(self) -> None:
+        self._restore_output()
+        holder, retain_dir = self._seat.holder, self._seat.site["retain_dir"]
+        if os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder):
+            os.chmod(holder, 0o700)  # the files that could not be saved, which are the newest
+        elif retain_dir and self._last.attempt > 1 and not os.path.isdir(retain_dir):
+            raise OSError(f"{retain_dir} is missing")
+        else:
+            saving.restore_from_folder(holder, self._folder)
+
+    def unrunnable(self, error: str) -> bool:
+        with suppress(OSError):
+            os.write(2, os.fsencode(f"mulligan: {error}\n"))
+        return False
+
+    def passes_on(self, status: int) -> bool:
+        return False
+
+    def note_attempt(self, attempt: int) -> int:
+        if self._comment is not None:
+            comment = with_settings(self._comment, {"attempt": str(attempt)})
+            with suppress(NoAnswer):
+                self._control("update", f"jobid={self._seat.label}", f"comment={comment}")
+                return attempt - 1
+        # The site refuses owners' edits. The watcher then writes the count, and the restarts bound it without one.
+        return attempt - 1 if self._last.attempt > 1 else max(attempt - 1, self._seat.run + 1)
+
+    def end_steps(self) -> bool:
+        """srun's tasks are children of other slurmstepds, and outlive a killed srun."""
+        deadline_s = time.monotonic() + _STEPS_GONE_S
+        argv = ["squeue", "--noheader", "--all", "--steps", f"--jobs={self._seat.label}", "--format=%i"]
+        with suppress(NoAnswer):
+            while not self._given_back and time.monotonic() < deadline_s:
+                listed = self._patiently(lambda: self._door.read(argv))
+                if not (steps := re.findall(r"^\S+\.\d+(?:\+\d+)?$", listed, re.MULTILINE)):
+                    return True
+                with suppress(NoAnswer):  # one may have just ended
+                    self._door.change(["scancel", "--signal=KILL", *steps], "end the failed attempt")
+                time.sleep(0.2)
+        return False
+
+    def end_for_limit(self, decision: Decision, stop: Callable[[], None]) -> float:
+        """The requeue comes first: Slurm then stops the job as it would at the limit, and kills all after KillWait."""
+        if decision.keep_files:
+            os.chmod(self._seat.holder, _KEEP)
+        if not self.give_back(decision.step, "", signal.SIGTERM) and not self._last.timed_out:
+            stop()
+        kill_wait_s = 30
+        with suppress(NoAnswer):
+            kill_wait_s = int(self._setting("KillWait", "config") or kill_wait_s)
+        return kill_wait_s * (0.5 if decision.keep_files else 0.9)
+
+    def save(self) -> Files:
+        holder = self._seat.holder
+        if saving.is_empty(holder):
+            self.discard()
+            return Files()
+        os.chmod(holder, _KEEP)
+        try:
+            path = saving.save_to_folder(holder, self._folder, self._seat.site["retain_size"])
+        except OSError as error:
+            return Files(self._seat.scratch, self._seat.scratch, stranded=str(error))
+        os.chmod(holder, 0o700)
+        return Files(path, self._folder)
+
+    def discard(self) -> None:
+        trees.remove(self._folder)
+        with suppress(OSError):
+            os.chmod(self._seat.holder, 0o700)
+
+    def give_back(self, step: Step, why: str, status: int) -> int | None:
+        label = self._seat.label
+        try:
+            if step != self._given_back:
+                # Without `incomplete` it would revive a cancelled job. With it, it skips one that has timed out.
+                guard = [] if self._last.timed_out else ["incomplete"]
+                verb = "uhold" if self._given_back else "requeuehold" if step == "retain" else "requeue"
+                self._control(verb, *([] if self._given_back else guard), label)
+        except NoAnswer as error:
+            if "Job is pending" not in str(error):  # a call that timed out had taken effect
+                return status if self._given_back else None
+        self._given_back = step
+        return status
+
+    @property
+    def _folder(self) -> str:
+        return (
+            f"{self._seat.site['retain_dir'] or self._workdir}/mulligan-{self._seat.label}-{self._token.split('-')[1]}"
+        )
+
+    def _row(self) -> Row | None:
+        rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.label}")
+        return next((row for row in rows if row["JobID"] == self._seat.id), None)
+
+    def _read(self, row: Row | None) -> Look:
+        if not row:
+            return self._last._replace(interrupted="Slurm no longer has the job")
+        self._comment, self._workdir = row["Comment"], row["WorkDir"] or self._workdir
+        settings = split_comment(self._comment)[1]
+        attempt = int(settings.pop("attempt", 1))
+        standing = self._submitted._replace(own={**self._submitted.own, **settings}, can_requeue=row["Requeue"] != "0")
+        if int(row["RestartCnt"]) != self._seat.run:
+            return Look(standing, attempt, "it was requeued or preempted")
+        if row["State"] not in ACTIVE:
+            return Look(standing, attempt, "it was cancelled or preempted", timed_out=row["Reason"] == "TimeLimit")
+        if row["PreemptTime"][:1].isdigit():
+            return Look(standing, attempt, "it was preempted")
+        return Look(standing, attempt, left_s=self._left_s(row["TimeLeft"]))
+
+    def _left_s(self, left: str) -> float | None:
+        if left in ("UNLIMITED", "NOT_SET"):
+            return None
+        if (left_s := parse_elapsed(left) - LIMIT_LEAD_S) > 0:
+            return left_s
+        own = self._setting("OverTimeLimit", "partition", self._seat.environment.get("SLURM_JOB_PARTITION", ""))
+        # Where the site lets jobs run over, it is Slurm that says when the time is up.
+        return left_s if (own if own not in ("", "NONE") else self._setting("OverTimeLimit", "config")) == "0" else None
+
+    def _setting(self, name: str, *where: str) -> str:
+        match = re.search(rf"\b{name} *= *(\w+)", self._door.read(["scontrol", "show", *where]))
+        return match[1] if match else ""
+
+    def _control(self, *words: str) -> None:
+        self._patiently(lambda: self._door.change(["scontrol", *words], "carry out the job's policy"))
+
+    def _patiently(self, call: Callable[[], Answer]) -> Answer:
+        plain = not self._last.standing.own and self._seat.rules["error_policy"] == "reclaim"
+        deadline_s = time.monotonic() + (_PLAIN_PATIENCE_S if plain else _PATIENCE_S)
+        while True:
+            try:
+                return call()
+            except NoAnswer as error:
+                stopped = self._last.interrupted or signal.SIGTERM in signal.sigpending()
+                if stopped or time.monotonic() > deadline_s or not _UNREACHABLE.search(str(error)):
+                    raise
+            time.sleep(2)
+
+    def _restore_output(self) -> None:
+        """The Prolog has copied what Slurm was about to truncate."""
+        for stream, name in ((1, "StdOut"), (2, "StdErr")):
+            copy = f"{self._seat.holder}/{name}"
+            with suppress(OSError), open(copy, "rb") as old, open(f"/proc/self/fd/{stream}", "a+b") as new:
+                os.unlink(copy)
+                new.seek(0)
+                head = old.read(1 << 16)
+                # A file from before the submission is another job's. One that begins alike was not truncated.
+                if os.fstat(old.fileno()).st_mtime >= int(self._token.split("-")[0]) and new.read(len(head)) != head:
+                    old.seek(0)
+                    shutil.copyfileobj(old, new)
+                    new.flush()
+                    os.lseek(stream, 0, os.SEEK_END)

@@ -1,0 +1,93 @@
+"""A batch job's run, from its environment."""
+
+from __future__ import annotations
+
+import os
+
+from ..common.policy.rules import rules_for
+from ..common.runner.job import read_text
+from ..common.runner.seat import Seat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..common.policy.rules import Snapshot
+    from ..common.runner.link import Link
+
+SUBMITTED = "MULLIGAN_SUBMITTED"
+"""From job_submit.lua: `TIME-RANDOM;who else owns its retries;its attributes`. The job itself never sees it."""
+LIMIT_LEAD_S = 3
+_SIGTERM = 15
+
+
+class SlurmSeat(Seat):
+    stop_signals = frozenset({_SIGTERM})
+    broadcasts = True
+    pid_variable = "SLURM_TASK_PID"
+
+    def __init__(self, site: Snapshot, environment: dict[str, str]) -> None:
+        super().__init__(site, dict(environment))
+        # A script that executes its own $0 comes here a second time, and without this.
+        self.submitted = self.environment.pop(SUBMITTED)
+        self.id = environment["SLURM_JOB_ID"]
+        # An array's last task has the array's own id, which in a command means every task.
+        in_array = "SLURM_ARRAY_TASK_ID" in environment and self._in_own_array()
+        self.label = (
+            f"{environment['SLURM_ARRAY_JOB_ID']}_{environment['SLURM_ARRAY_TASK_ID']}" if in_array else self.id
+        )
+        self.host = environment["SLURMD_NODENAME"]
+        self.run = int(environment.get("SLURM_RESTART_COUNT", 0))
+        self.rerun = self.run > 0
+        self.rules = rules_for(
+            site, environment.get("SLURM_JOB_PARTITION", ""), environment.get("SLURM_JOB_ACCOUNT", "")
+        )
+        self.watched = self.rules["runner"]
+        if end := environment.get("SLURM_JOB_END_TIME"):
+            self.limit_at_s = int(end) - LIMIT_LEAD_S
+        self.holder = f"{site['scratch_dir']}/{self.id}"
+        self._made_holder = not (_owner(site["scratch_dir"]) == 0 and _owner(self.holder) == os.getuid())
+        if self._made_holder:  # the Prolog could not
+            self.holder = f"/tmp/mulligan-{self.id}-{os.urandom(6).hex()}"
+        self._counters = _kill_counters()
+
+    def _in_own_array(self) -> bool:
+        """sbatch exports the submitter's variables, so a job that an array task submits has that task's."""
+        return self.submitted.partition(";")[0].endswith("-array")
+
+    def memory_kills(self) -> tuple[int, int]:
+        """Slurm ends a job OUT_OF_MEMORY if a process of the batch step was killed, even if the script exits 0."""
+        in_job, in_batch = (_count_kills(folder) for folder in self._counters)
+        return in_job, in_batch
+
+    def leave(self) -> None:
+        if self._made_holder and not os.stat(self.holder).st_mode & 0o1000:
+            from ..common.runner.trees import remove
+
+            remove(self.holder)
+
+    def link(self) -> Link:
+        from .link import SlurmLink
+
+        return SlurmLink(self)
+
+
+def _owner(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_uid
+    except OSError:
+        return None
+
+
+def _kill_counters() -> tuple[str, str]:
+    """The files that count memory kills in the job's cgroup and in its batch step's."""
+    for line in read_text("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        job_path, step, _ = path.partition("/step_batch")
+        if step and "memory" in controllers.split(","):  # v1 does not add a child's count to its parent's
+            return (f"/sys/fs/cgroup/memory{path}/memory.oom_control",) * 2
+        if step and not controllers:
+            return f"/sys/fs/cgroup{job_path}/memory.events", f"/sys/fs/cgroup{job_path}{step}/memory.events"
+    return "", ""
+
+
+def _count_kills(file: str) -> int:
+    return int((read_text(file).partition("oom_kill ")[2].split() or ["0"])[0])
