@@ -48,7 +48,7 @@ class CondorJobs:
     def change(self, jobs: Sequence[JobView], settings: Mapping[str, str]) -> None:
         edits = [f"{name}={quote(value)}" for name, value in settings.items()]
         for batch in _batches([job.job for job in jobs]):
-            self._door.change(["condor_qedit", "-forward", *batch, "-edits", *edits], "set its attributes")
+            self._door.change(["condor_qedit", "-forward", *batch, *edits], "set its attributes")
 
     def resume(self, jobs: Sequence[JobView]) -> None:
         for batch in _batches([job.job for job in jobs]):
@@ -110,7 +110,7 @@ class CondorJobs:
             AVOID: "splitSlotName(LastRemoteHost)[1]",
             AVOID_UNTIL: int(time.time()) + AVOID_HOST_S if errand.step == "requeue" else 0,
         }
-        argv = ["condor_qedit", "-constraint", f"{job} && JobStatus == 5 && {TRANSFER_HOLD}", "-edits"]
+        argv = ["condor_qedit", "-constraint", f"{job} && JobStatus == 5 && {TRANSFER_HOLD}"]
         with suppress(NoAnswer):  # it fails alike when the hold is someone else's
             self._door.change([*argv, *(f"{name}={value}" for name, value in edits.items())], "go on with its policy")
 
@@ -119,7 +119,7 @@ class CondorJobs:
         others = ["condor_status", "-limit", "1", "-constraint", f"Machine != {quote(host)}", "-af", "Machine"]
         if not self._door.read(others).strip():
             for batch in _batches(jobs):
-                self._door.change(["condor_qedit", *batch, "-edits", f"{AVOID_UNTIL}=0"], "there is no other host")
+                self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
 
     def _views(self, ids: Sequence[str]) -> list[JobView]:
         mark = new_mark()
