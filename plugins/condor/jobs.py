@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.history.records import Errand, JobState, JobView, family_of
-from ..common.marked_rows import Row, new_mark, parse_rows
+from ..common.marked_rows import Row
 from ..common.policy.attempts import AVOID_HOST_S
 from ..common.recent import Recent
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, RUN
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
-from .tools import number, quote, setting
+from .tools import number, query, quote, setting
 
 _COLUMNS = {
     "job": 'strcat(ClusterId, ".", ProcId)',
@@ -122,10 +122,8 @@ class CondorJobs:
                 self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
 
     def _views(self, ids: Sequence[str]) -> list[JobView]:
-        mark = new_mark()
-        row = "strcat({})".format(", ".join(f'{column}, "{mark}"' for column in _COLUMNS.values()))
-        text = self._door.read(["condor_q", "-allusers", *ids, "-af", row])
-        return [_view({name: v for name, v in ad.items() if v}) for ad in parse_rows(text, list(_COLUMNS), mark)]
+        rows = query(self._door, ["condor_q", "-allusers", *ids], list(_COLUMNS.values()))
+        return [_view({name: value for name, value in zip(_COLUMNS, row, strict=True) if value}) for row in rows]
 
 
 def _batches(ids: Sequence[str]) -> list[Sequence[str]]:

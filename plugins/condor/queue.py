@@ -35,7 +35,7 @@ _COLUMNS = (
     _LABEL,
     "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
     "int(JobLeaseDuration)",
-    'regexps("^([0-9A-Za-z. ]*)", string(lost_after ?: ""), "\\\\1")',
+    'string(lost_after ?: "")',
 )
 _ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
 

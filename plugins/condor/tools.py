@@ -1,10 +1,10 @@
 """Reads HTCondor through its own commands: they match its version and its security, and can be given a deadline."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from ..common.door import Door
+from ..common.marked_rows import new_mark, parse_rows
 from ..common.paths import RUN_DIR
 
 BAR_FILE = RUN_DIR / "barred.conf"
@@ -17,9 +17,10 @@ def quote(text: str) -> str:
 
 
 def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[list[str]]:
-    """One row an ad. A line end in a value would split it, so the expressions must keep users' text out."""
-    lines = door.read([*argv, "-af:V", *expressions]).split("\n")
-    return [row for row in map(shlex.split, lines) if len(row) == len(expressions)]
+    """One row an ad. Each expression is a column of its own, so that one that fails spoils no other."""
+    mark, fields = new_mark(), [str(at) for at in range(len(expressions))]
+    text = door.read([*argv, "-af", *(word for expression in expressions for word in (expression, f'"{mark}"'))])
+    return [[value.strip(" ") for value in row.values()] for row in parse_rows(text, fields, mark)]
 
 
 def condor_q(constraint: str, labels: Sequence[str] = ()) -> list[str]:

@@ -60,11 +60,6 @@ class Job:
         os.close(errors)
 
     def become(self, environment: Mapping[str, str]) -> NoReturn:
-        # Python has changed these three.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         os.execve(self._command[0], self._command, environment)
 
@@ -76,7 +71,7 @@ class Job:
                 return False
             if caught != signal.SIGCHLD:
                 self._pass_on(caught)
-        self.signals |= signal.sigpending() - {signal.SIGCHLD}
+        self.signals.update(iter(lambda: _next_signal(0), 0))
         return True
 
     def rest(self, seconds: float, stop_signals: Collection[int]) -> bool:
@@ -195,8 +190,10 @@ def read_text(path: str) -> str:
 
 
 def _next_signal(deadline_s: float) -> int:
-    caught = signal.sigtimedwait(_ALL, min(max(deadline_s - time.monotonic(), 0), 1e8))
-    return caught.si_signo if caught else 0
+    while caught := signal.sigtimedwait(_ALL, min(max(deadline_s - time.monotonic(), 0), 1e8)):
+        if caught.si_pid != os.getpid():  # not the SIGPIPE or SIGXFSZ of a write of our own
+            return caught.si_signo
+    return 0
 
 
 def _kill(pid: int, number: int) -> None:

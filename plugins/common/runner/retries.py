@@ -129,12 +129,12 @@ class Retries:
         say(f"{self._headline(cause, decision)} It runs again here in {show_duration(decision.delay_s)}.")
         self._record(status, "job", f"{cause}; {decision.reason}", "restart")
         self._delete_snapshots()
-        if not self._job.rest(decision.delay_s, self._seat.stop_signals):
-            self._seat.attempt += 1
-            if self._look(signalled=True).timed_out:
-                self._meet_time_limit()
-            return False
         self._seat.attempt += 1
+        if not self._job.rest(decision.delay_s, self._seat.stop_signals):
+            if (look := self._look(signalled=True)).timed_out:
+                self._meet_time_limit()
+            if look.interrupted:
+                return False
         self._seat.make_scratch()
         self.stopping = False
         return True

@@ -1,0 +1,71 @@
+"""Saving and restoring a scratch, beside `cp -a` of the same files on the same disk.
+
+.venv/bin/python benchmarks/saving.py [FOLDER]
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+
+from mulligan.common.runner import saving
+
+ROUNDS = 7
+NO_LIMIT = 1 << 50
+
+
+def one_large_file(scratch: Path) -> None:
+    (scratch / "large").write_bytes(os.urandom(1 << 20) * 1024)
+
+
+def small_files(scratch: Path) -> None:
+    for number in range(50_000):
+        (folder := scratch / str(number % 200)).mkdir(exist_ok=True)
+        (folder / str(number)).write_bytes(os.urandom(1000))
+
+
+def seconds(work: Callable[[], object]) -> float:
+    os.sync()
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def one_round(root: Path, holder: str) -> dict[str, float]:
+    out = Path(tempfile.mkdtemp(dir=root))
+    for name in ("a", "b"):
+        (out / name).mkdir()
+    steps = {
+        "cp -a": partial(subprocess.run, ["cp", "-a", f"{holder}/scratch", out / "copy"], check=True),
+        "save to a folder": partial(saving.save_to_folder, holder, f"{out}/saved", NO_LIMIT),
+        "restore from a folder": partial(saving.restore_from_folder, f"{out}/a", f"{out}/saved"),
+        "save to an archive": partial(saving.save_to_archive, holder, f"{out}/tar", NO_LIMIT),
+        "restore from an archive": partial(saving.restore_from_archive, f"{out}/b", f"{out}/tar"),
+    }
+    times_s = {name: seconds(step) for name, step in steps.items()}
+    shutil.rmtree(out)
+    return times_s
+
+
+@click.command()
+@click.argument("folder", default="/var/tmp")
+def main(folder: str) -> None:
+    for name, fill in (("One file of 1 GiB", one_large_file), ("50,000 files of 1 kB", small_files)):
+        with tempfile.TemporaryDirectory(dir=folder) as root:
+            (scratch := Path(root, "job/scratch")).mkdir(parents=True)
+            fill(scratch)
+            rounds = [one_round(Path(root), str(scratch.parent)) for _ in range(ROUNDS)]
+        medians = {step: statistics.median(times_s[step] for times_s in rounds) for step in rounds[0]}
+        for step, median_s in medians.items():
+            click.echo(f"{name}, {step}: {median_s:.2f} s ({median_s / medians['cp -a']:.2f}x)")
+
+
+if __name__ == "__main__":
+    main()
