@@ -62,6 +62,8 @@ def measure(cluster: Cluster, jobs: int) -> dict[str, float]:
         cluster.head.write("/shared/job", script, mode="755")
         cpu_s, calls, began = worker_cpu_s(cluster), owner_calls(cluster), time.monotonic()
         submit(cluster, jobs)
+        if cluster.scheduler == "condor":  # a cycle that meets a stale ad would cost a minute
+            cluster.head.run("sh", "-c", "sleep 2; condor_reschedule")
         empty_queue(cluster)
         figures[f"ms of the worker's CPU for {name}"] = (worker_cpu_s(cluster) - cpu_s) / jobs * 1000
     figures["jobs a second"] = jobs / (time.monotonic() - began)

@@ -41,7 +41,8 @@ SCRIPTS = {
 }
 VARYING = re.compile(
     r"^(MULLIGAN_(SCRATCH|ATTEMPT)|SLURM_(JOB_?ID|TASK_PID|JOB_\w+_TIME|\w*STEP\w*_PORT|SRUN_COMM_PORT)"
-    r"|_CONDOR_(ANCESTOR_\d+|SLOT|WRAPPER_ERROR_FILE))=.*\n|(?:(?<=dir_)|(?<=/job))\d+|^(mulligan: cannot run|slurmstepd.*execve).*\n",
+    r"|_CONDOR_(ANCESTOR_\d+|SLOT|WRAPPER_ERROR_FILE))=.*\n"
+    r"|(?:(?<=dir_)|(?<=/job))\d+|^(mulligan: cannot run|slurmstepd.*execve).*\n",
     re.MULTILINE,
 )
 SIGNALS = """#!/bin/bash
@@ -202,7 +203,7 @@ def test_condor_wait_and_dagman_see_one_result(boot):
     head.write("/shared/node.sh", f'#!/bin/sh\necho "$1" >>/shared/nodes\n[ "$1" = next ] || {FAIL_ONCE}\n', mode="755")
     node = "executable = /shared/node.sh\narguments = $(JOB)\n"
     head.write("/shared/plain.sub", f"{node}queue\n")
-    head.write("/shared/asks.sub", f"{node}error_policy = requeue\nqueue\n")
+    head.write("/shared/asks.sub", f'{node}MY.error_policy = "requeue"\nqueue\n')
     dag = "JOB asks asks.sub\nJOB next plain.sub\nPARENT asks CHILD next\nJOB retried plain.sub\nRETRY retried 1\n"
     head.write("/shared/flow.dag", dag)
     head.run(
