@@ -7,10 +7,13 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.text import Text
 
 from ..common.durations import parse_duration
 from ..common.errors import MulliganError
+from ..drill.chaos import SETTINGS, Soak, make_cluster
+from ..drill.chaos_checker import Findings
 from ..drill.cluster import Cluster
 from ..drill.image import ensure_image
 from ..drill.scenarios import JOB_AGE_S, SCENARIOS, Outcome, start_job
@@ -19,19 +22,45 @@ from ..drill.schedulers import CLUSTERS
 _console = Console(highlight=False, markup=False, soft_wrap=True)
 _LIMIT_S = 120
 _STOCK_LIMIT_S = 7200
+_PATIENCE_S = 180
+"""Over the two minutes for which Slurm delays a job that it has requeued itself."""
+_FAULTS = 200
+_JOBS_PER_FAULT = 5
+_EXAMPLES = 5
 
 
 def run_drill(scenario: str, schedulers: list[str], stock: bool, limit: str | None) -> bool:
     """Whether mulligan kept its promise. Stock makes none."""
-    try:
-        limit_s = parse_duration(limit) if limit else _STOCK_LIMIT_S if stock else _LIMIT_S
-    except ValueError as error:
-        raise MulliganError(f"--limit: {error}.") from None
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    limit_s = _limit_s(limit, _STOCK_LIMIT_S if stock else _LIMIT_S)
+    _stop_on_signals()
     image = _image()
     outcomes = [_drill(CLUSTERS[name], image, scenario, stock, limit_s) for name in schedulers]
     return stock or all(outcome.good for outcome in outcomes)
+
+
+def run_chaos(
+    schedulers: list[str], stock: bool, limit: str | None, seed: int | None, faults: int | None, jobs: int | None
+) -> bool:
+    """Whether mulligan kept its promises."""
+    patience_s = _limit_s(limit, _PATIENCE_S)
+    seed, faults = 1 if seed is None else seed, faults or _FAULTS
+    jobs = jobs or _JOBS_PER_FAULT * faults
+    _stop_on_signals()
+    image = _image()
+    results = [_soak(CLUSTERS[name], image, stock, patience_s, seed, faults, jobs) for name in schedulers]
+    return stock or all(findings.promises_kept for findings in results)
+
+
+def _limit_s(limit: str | None, default_s: float) -> float:
+    try:
+        return parse_duration(limit) if limit else default_s
+    except ValueError as error:
+        raise MulliganError(f"--limit: {error}.") from None
+
+
+def _stop_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def _image() -> Path:
@@ -48,19 +77,66 @@ def _image() -> Path:
 
 
 def _drill(kind: type[Cluster], image: Path, scenario: str, stock: bool, limit_s: float) -> Outcome:
-    _console.print(f"\n{kind.title} {'as it comes' if stock else 'with mulligan'}: {scenario}", style="bold")
-    with ExitStack() as stack:
-        with _stage("Booting a controller, two login hosts and three workers"):
-            cluster = stack.enter_context(kind(image))
-        if not stock:
-            with _stage("mulligan init, export, install, serve and doctor"):
-                cluster.install()
+    with _booted(kind(image), scenario, stock) as cluster:
         with _stage(f"Starting a job, and letting it run for {JOB_AGE_S} s"):
             job = start_job(cluster)
         with _spinner("Watching. Ctrl-C stops and cleans up"):
             outcome = SCENARIOS[scenario](cluster, job, limit_s, _show_line)
     _console.print(outcome.text, style="bold green" if outcome.good else "bold red")
     return outcome
+
+
+def _soak(
+    kind: type[Cluster], image: Path, stock: bool, patience_s: float, seed: int, faults: int, jobs: int
+) -> Findings:
+    with _booted(make_cluster(kind, image), f"chaos, seed {seed}", stock, SETTINGS) as cluster:
+        soak = Soak(cluster, seed, faults, jobs, _show_line)
+        try:
+            with _spinner("Soaking. Ctrl-C stops and cleans up"):
+                findings = soak.run(patience_s)
+        except MulliganError as error:
+            raise MulliganError(f"{error}\nThe logs are in {soak.save_logs()}") from None
+        _show_findings(findings, len(soak.inflicted), jobs, stock)
+        if not findings.promises_kept:
+            _console.print(f"The logs are in {soak.save_logs()}. Begin with timeline.txt.")
+    return findings
+
+
+def _show_findings(findings: Findings, faults: int, jobs: int, stock: bool) -> None:
+    counted = {
+        "Lost jobs": findings.lost,
+        "Overlapping jobs": findings.overlapping,
+        "Stuck jobs": findings.stuck,
+        "Healthy hosts out of service": findings.out_of_service,
+    }
+    if not stock:
+        counted["Overlaps under a dead guard and a cut (not promised)"] = findings.overlapping_unguarded
+    totals = {"Faults": faults, "Jobs": jobs, "Jobs that started again": findings.restarted}
+    table = Table(show_header=False)
+    table.add_column()
+    table.add_column(justify="right")
+    for title, count in (totals | {title: len(lines) for title, lines in counted.items()}).items():
+        table.add_row(title, str(count))
+    _console.print(table)
+    for title, lines in counted.items():
+        more = [f"and {len(lines) - _EXAMPLES} more"] if len(lines) > _EXAMPLES else []
+        if lines:
+            _console.print("\n  ".join([f"{title}:", *lines[:_EXAMPLES], *more]))
+    if not stock:
+        text, style = ("kept its promises", "green") if findings.promises_kept else ("broke a promise", "red")
+        _console.print(f"mulligan {text}.", style=f"bold {style}")
+
+
+@contextmanager
+def _booted(cluster: Cluster, what: str, stock: bool, settings: str = "") -> Iterator[Cluster]:
+    with ExitStack() as stack:
+        _console.print(f"\n{cluster.title} {'as it comes' if stock else 'with mulligan'}: {what}", style="bold")
+        with _stage("Booting a controller, two login hosts and three workers"):
+            stack.enter_context(cluster)
+        if not stock:
+            with _stage("mulligan init, export, install, serve and doctor"):
+                cluster.install(settings)
+        yield cluster
 
 
 def _show_line(seconds: float, who: str, what: str) -> None:
