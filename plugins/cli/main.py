@@ -152,14 +152,25 @@ def explain(folder: Path, job: str, as_json: bool) -> None:
 
 @main.command()
 @click.argument(
-    "scenario", type=click.Choice(["power-loss", "cut-cable", "controller-outage"], False), default="power-loss"
+    "scenario",
+    type=click.Choice(["power-loss", "cut-cable", "controller-outage", "chaos"], False),
+    default="power-loss",
 )
 @click.option("--scheduler", type=click.Choice(["slurm", "condor"], False), help="Only this one.  [default: both]")
 @click.option("--stock", is_flag=True, help="Without mulligan. A recovery then takes 10 to 55 minutes.")
-@click.option("--limit", metavar="DURATION", help="Stop watching this long after the fault, such as 2m.")
-def drill(scenario: str, scheduler: str | None, stock: bool, limit: str | None) -> None:
+@click.option(
+    "--limit", metavar="DURATION", help="Stop watching this long after the fault (chaos: the last write), such as 2m."
+)
+@click.option("--seed", type=int, metavar="N", help="For chaos: picks the faults and the jobs.  [default: 1]")
+@click.option("--faults", type=click.IntRange(1), metavar="N", help="For chaos: about 6 s each.  [default: 200]")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="For chaos.  [default: 5 for each fault]")
+def drill(scenario: str, scheduler: str | None, stock: bool, limit: str | None, **chaos: int | None) -> None:
     """Boot a throw-away cluster on this machine, break it, and watch it recover."""
-    from .drill import run_drill
+    from .drill import run_chaos, run_drill
 
+    if scenario != "chaos" and any(value is not None for value in chaos.values()):
+        raise click.UsageError("--seed, --faults and --jobs are for `mulligan drill chaos`.")
     _need_root("needs root to make namespaces, mounts and cgroups")
-    sys.exit(0 if run_drill(scenario, [scheduler] if scheduler else ["slurm", "condor"], stock, limit) else 1)
+    names = [scheduler] if scheduler else ["slurm", "condor"]
+    kept = run_chaos(names, stock, limit, **chaos) if scenario == "chaos" else run_drill(scenario, names, stock, limit)
+    sys.exit(0 if kept else 1)
