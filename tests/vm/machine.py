@@ -1,5 +1,6 @@
 """Boots the disk once, with no network, to run pytest on the checks in `guest`."""
 
+import shlex
 import shutil
 import subprocess
 from contextlib import suppress
@@ -16,21 +17,24 @@ exec >/payload/pytest.log 2>&1
 cp -R /payload/root/. /
 cd /opt
 env -i PATH={path} HOME=/root LANG=C.UTF-8 SCHEDULER={scheduler} /{venv}/bin/python -um pytest \
-    --verbose --exitfirst --tb=short --durations=0 guest/checks.py && touch /payload/passed
+    --verbose --tb=short --durations=0 {arguments} && touch /payload/passed
 journalctl --output=short-unix >/payload/journal.log
 """
 
 
-def run_checks(scheduler, payload):
-    """Whether all passed. The machine sees the folder `payload`, and leaves its logs there."""
+def run_checks(scheduler, payload, *arguments):
+    """`arguments` are for pytest in the machine. It sees the folder `payload`, and leaves its logs there."""
     need_programs(**{"qemu-system-x86_64": "qemu-system-x86"})
     disk = ensure_disk()
     install_package(payload / "root")
     shutil.copytree(Path(__file__).with_name("guest"), payload / "root/opt/guest")
-    (payload / "run.sh").write_text(_RUN.format(path=ENVIRONMENT["PATH"], scheduler=scheduler, venv=VENV))
+    script = _RUN.format(path=ENVIRONMENT["PATH"], scheduler=scheduler, venv=VENV, arguments=shlex.join(arguments))
+    (payload / "run.sh").write_text(script)
     with suppress(subprocess.TimeoutExpired):
         subprocess.run(_qemu(disk, payload), stdin=subprocess.DEVNULL, check=True, timeout=_LIMIT_S)
-    return (payload / "passed").exists()
+    report = payload / "pytest.log"
+    print((report if report.exists() else payload / "console.log").read_text(errors="replace"))
+    assert (payload / "passed").exists(), f"a check failed in the machine, or never ended. Its logs are in {payload}"
 
 
 def _qemu(disk, payload):

@@ -3,13 +3,18 @@
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from mulligan.common.config import Ports
 from mulligan.drill.lab import wait_for
 
+from .clusters import Condor, Slurm
 from .copies import CGROUPS, Copy, owners_pids, submit
 
+CLUSTERS = {"slurm": Slurm, "condor": Condor}
+# Long enough to see a lease lapse, and then heal the cut within the wait.
+SETTINGS = "failover:\n  min_wait: 8s"
 PATIENCE_S = 120
 
 
@@ -98,7 +103,8 @@ def test_a_freeze_with_no_verdict_is_undone(cluster, job):
 def test_a_cut_cable_moves_the_job_and_never_runs_it_twice(cluster, job, linger_s):
     """A scheduler's own kill can still reach the old copy after an early heal. By a late one, it has given up."""
     old = Copy(cluster, job)
-    assert len(old.places) == 2
+    # Besides the script and its daemon, there are the runner and its witnesses.
+    assert sum(psutil.Process(pid).name() not in ("mulligan", "cat") for pid in old.places) == 2
     assert all(place.is_relative_to(old.cgroup) for place in old.places.values())
 
     cut = cluster.worker.cut_cable()

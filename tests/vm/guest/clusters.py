@@ -9,9 +9,9 @@ from .worker import SystemdHost
 
 
 class WithSystemdWorker:
-    def __init__(self):
+    def __init__(self, **options):
         HOME.mkdir(exist_ok=True)
-        super().__init__(Path("/image"), workers=1)
+        super().__init__(Path("/image"), workers=1, **options)
         self.worker = self.hosts["n1"] = SystemdHost(self.lab, "n1")
         self.workers = [self.worker]
 
@@ -70,6 +70,3 @@ class Condor(WithSystemdWorker, CondorCluster):
         claims = self.worker.run("condor_status", "-direct", address, "-claimed", "-af", "Name", "Activity")
         starters = self.worker.attempt("pgrep", "--list-full", "condor_starter").stdout
         return [*claims.splitlines(), *starters.splitlines()]
-
-
-CLUSTERS = {"slurm": Slurm, "condor": Condor}
