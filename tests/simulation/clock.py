@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import threading
+from functools import partial
 
 from mulligan.common.errors import NoAnswer
 
@@ -50,6 +51,8 @@ class Clock:
                     entry()
                 except Exception as error:
                     self.fail(error)
+            elif entry.ticket == ticket and entry.process and entry.process.is_paused:
+                entry.process.pause.backlog.append(partial(self._resume_if_still_due, entry, ticket))
             elif entry.ticket == ticket:
                 previous, self.current = self.current, entry
                 if entry is not previous:
@@ -59,6 +62,26 @@ class Clock:
     def fail(self, error):
         self._error = error
         self.resume_after(0, self._test)
+
+    def _resume_if_still_due(self, task, ticket):
+        if task.ticket == ticket:
+            self.resume_after(0, task)
+
+
+class Pause:
+    """While it is on, its processes get no turn. Counted, because faults overlap."""
+
+    def __init__(self):
+        self.on = 0
+        self.backlog = []
+
+    def begin(self):
+        self.on += 1
+
+    def end(self):
+        self.on -= 1
+        while self.backlog and not self.on:
+            self.backlog.pop(0)()
 
 
 class Task:
@@ -70,10 +93,14 @@ class Task:
 
 
 class Process:
-    def __init__(self, clock):
-        self.clock = clock
+    def __init__(self, clock, host, pause):
+        self.clock, self.host, self.pause = clock, host, pause
         self.alive = True
         self.loops = []
+
+    @property
+    def is_paused(self):
+        return self.alive and self.pause.on
 
     def kill(self):
         self.alive = False

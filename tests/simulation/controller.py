@@ -1,15 +1,18 @@
 """The controller: a watcher wired as watcher_service.py wires it, and the ways to and from it."""
 
+from contextlib import suppress
+
 from mulligan.common.errors import NoAnswer, Refused
 from mulligan.common.failover.probe import PROBE_S, Answer
 from mulligan.common.failover.roster import NEVER, Roster, WatcherNotes
 from mulligan.common.failover.store import Store
 from mulligan.common.failover.watcher import Watcher
 
-from .clock import Killed, Loop, Process
+from .clock import Loop, Pause, Process
 from .etcd import EtcdClient
-from .network import CONTROLLER, WORKER
+from .network import CONTROLLER, WORKER, Unanswered
 from .notebook import Notebook
+from .tripwire import CALL, Tripwire
 
 _ETCD_TIMEOUT_S = 1.0
 _COMMAND_TIMEOUT_S = 3
@@ -21,10 +24,10 @@ class Controller:
     def __init__(self, world):
         self._world, self._clock = world, world.clock
         self._offset_s = world.rng.uniform(0, 1e6)
-        self._notebook = Notebook(WatcherNotes)
-        self.process = None
-        self.crash_at = None
-        """Counts down before and after each call that the watcher makes on the worker's behalf."""
+        self.process, self.pause = None, Pause()
+        self.tripwire = Tripwire(self._clock, counts=lambda: self._clock.current is self.attending)
+        """Counts only the steps that the watcher takes on the worker's behalf."""
+        self._notebook = Notebook(WatcherNotes, self.tripwire)
         self.start_watcher()
 
     def now_s(self):
@@ -34,7 +37,7 @@ class Controller:
         if self.process:
             return
         world = self._world
-        process = self.process = Process(self._clock)
+        process = self.process = Process(self._clock, CONTROLLER, self.pause)
         roster = self.roster = Roster(self._notebook, self.now_s)
         store = Store(EtcdClient(world, CONTROLLER, self._call, _ETCD_TIMEOUT_S))
         watcher = Watcher(
@@ -73,21 +76,8 @@ class Controller:
             self.process = None
 
     def _call(self, receiver, timeout_s, serve):
-        self._maybe_crash()
-        reply = self._world.network.call(CONTROLLER, receiver, timeout_s, serve)
-        self._maybe_crash()
-        return reply
-
-    def _maybe_crash(self):
-        if self.crash_at is None or self._clock.current is not self.attending:
-            return
-        self.crash_at -= 1
-        if self.crash_at < 0:
-            self.crash_at = None
-            self._world.referee.say("the watcher crashes")
-            self.kill_watcher()
-            self._clock.after(0.5, self.start_watcher)
-            raise Killed
+        with self.tripwire.step(CALL):
+            return self._world.network.call(CONTROLLER, receiver, timeout_s, serve)
 
 
 class Queue:
@@ -155,9 +145,20 @@ class WatcherClient:
         return runs
 
     def _call(self, timeout_s, serve):
+        process = None
+
+        def serve_late():
+            if process.alive:
+                with suppress(NoAnswer):
+                    serve()
+
         def listen():
-            if not self._world.controller.process:
+            nonlocal process
+            if not (process := self._world.controller.process):
                 raise Refused("nothing listens")
+            if process.is_paused:
+                process.pause.backlog.append(serve_late)
+                raise Unanswered
             return serve()
 
-        return self._world.network.call(WORKER, CONTROLLER, timeout_s, listen)
+        return self._world.worker.call(CONTROLLER, timeout_s, listen)

@@ -9,6 +9,10 @@ LATEST_S = 3
 """How long after its caller gave up a request can still take effect."""
 
 
+class Unanswered(Exception):
+    """The request has arrived, but its receiver does not get to it in time."""
+
+
 class Network:
     def __init__(self, clock, rng):
         self._clock, self._rng = clock, rng
@@ -37,6 +41,8 @@ class Network:
             if self.carries(sender, receiver):
                 try:
                     replies.append(serve())
+                except Unanswered:
+                    pass
                 except NoAnswer as error:
                     replies.append(error)
 

@@ -2,15 +2,18 @@
 
 import msgspec
 
+from .tripwire import WRITE
+
 
 class Notebook:
-    def __init__(self, kind):
-        self._kind, self._saved = kind, None
+    def __init__(self, kind, tripwire):
+        self._kind, self._tripwire, self._saved = kind, tripwire, None
 
     def load(self):
         return msgspec.json.decode(self._saved, type=self._kind) if self._saved else self._kind()
 
     def save(self, notes):
-        self._saved = msgspec.json.encode(notes)
+        with self._tripwire.step(WRITE):
+            self._saved = msgspec.json.encode(notes)
 
     try_to_save = save

@@ -11,8 +11,12 @@ REQUEUED_RUNNING = "requeued while it runs"
 STALE_THAWED = "a stale copy runs again"
 DROPPED_UNSEEN = "requeued before its guard could see it"
 DROPPED_UNNAMED = "sent to the host after the last look, and failed with it"
+DROPPED_PINNED = "dropped, though it cannot be requeued"
+FROZEN_PINNED = "frozen, though it cannot be requeued"
+ONLY_COPY_KILLED = "its only copy is killed"
 _UNSEEN_S = RENEW_S + 0.06
 """A guard looks for new starts this often."""
+_TURN_S = 0.002
 
 
 class Referee(logging.Handler):
@@ -40,7 +44,7 @@ class Referee(logging.Handler):
             if job.copy:
                 job.copy.unprotected = True
         elif job.pinned:
-            self._foul(job.id, "dropped, though it cannot be requeued")
+            self._foul(job.id, DROPPED_PINNED)
         else:
             self._giving_up(job.copy, covered=self._guard_runs())
 
@@ -54,7 +58,7 @@ class Referee(logging.Handler):
 
     def freezing(self, copy):
         if copy.pinned and copy.learnt:
-            self._foul(copy.job, "frozen, though it cannot be requeued")
+            self._foul(copy.job, FROZEN_PINNED)
 
     def thawing(self, copy):
         self.pauses_s.append(self._world.clock.now_s - copy.frozen_s)
@@ -63,7 +67,21 @@ class Referee(logging.Handler):
 
     def killing(self, copy):
         if not copy.stale:
-            self._foul(copy.job, "its only copy is killed")
+            self._foul(copy.job, ONLY_COPY_KILLED)
+
+    def resuming(self):
+        """A copy that was given up during the worker's pause may run only until the guard's next turn."""
+        worker = self._world.worker
+
+        def check():
+            for copy in worker.copies.values():
+                if copy.stale and copy.runs and not copy.unprotected and not worker.pause.on:
+                    copy.unprotected = True
+                    if guard and guard is worker.process:
+                        self._foul(copy.job, STALE_THAWED)
+
+        guard = worker.process
+        self._world.clock.after(_TURN_S, check)
 
     def leftovers(self):
         """What should be gone once every fault has healed."""
@@ -95,6 +113,8 @@ class Referee(logging.Handler):
 
         if not covered:
             copy.unprotected = True
+        elif self._world.worker.pause.on:
+            pass  # nothing executes there, and `resuming` judges it
         elif clock.now_s < copy.launched_s + _UNSEEN_S:
             self._foul(copy.job, DROPPED_UNSEEN)
             clock.after(copy.launched_s + _UNSEEN_S - clock.now_s, check)

@@ -23,6 +23,8 @@ class Job:
     number: int = 0
     host: str | None = None
     since_s: float = 0
+    stamp_s: float = 0
+    """When it started, by the controller's wall clock."""
     boot_id: str = ""
     """The worker's, as far as the scheduler knew when it sent the job."""
     copy: object = None
@@ -53,9 +55,9 @@ class Scheduler:
         return [run for run in self.look(host).runs if run.job in jobs]
 
     def look(self, host):
-        now_s = self._clock.now_s
-        jobs = self.on_worker()
-        return Scene(tuple(Run(j.id, j.number, j.id, int(now_s - j.since_s), self.timer_s, j.pinned) for j in jobs))
+        now_s, jobs = self._world.wall_s(CONTROLLER), self.on_worker()
+        ages_s = {job.id: max(0, int(now_s - job.stamp_s)) for job in jobs}
+        return Scene(tuple(Run(j.id, j.number, j.id, ages_s[j.id], self.timer_s, j.pinned) for j in jobs))
 
     def out_of_touch(self):
         runs = list(self.look(WORKER).runs)
@@ -84,6 +86,9 @@ class Scheduler:
 
     def on_worker(self):
         return [job for job in self.jobs.values() if job.host == WORKER]
+
+    def unheard_s(self):
+        return self._clock.now_s - self._heard_s
 
     def _pass(self):
         self._clock.after(_PASS_S, self._pass)
@@ -114,6 +119,7 @@ class Scheduler:
 
     def _start(self, job, host, age_s=0):
         job.host, job.since_s, job.boot_id = host, self._clock.now_s - age_s, self._boot_id
+        job.stamp_s = self._world.wall_s(CONTROLLER) - age_s
         self._world.referee.say(f"job {job.id}.{job.number} starts: {host}")
         if host == WORKER and self._reaches_worker() and job.boot_id == self._world.worker.boot_id:
             self._launch(job, age_s)

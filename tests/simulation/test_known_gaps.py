@@ -38,3 +38,11 @@ def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_is_cut_from_e
         world.cut("watcher from etcd", 65)
         world.cut("from the watcher", 65)
         world.settle()
+
+
+def test_a_stale_copy_stays_still_after_a_pause_that_the_workers_uptime_missed(whole_host):
+    with World(whole_host) as world:
+        world.start_job()
+        world.pause_worker(8, uptime_stops=True)
+        world.cut("total", 12)
+        world.settle()

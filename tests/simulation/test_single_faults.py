@@ -1,10 +1,13 @@
 """One fault at a time. Besides what each test asserts, the referee judges every freeze, thaw, kill and requeue."""
 
 import itertools
+from functools import partial
 
 import pytest
 
+from .network import CONTROLLER, WORKER
 from .scheduler import ELSEWHERE
+from .tripwire import CALL
 from .world import CUTS, World
 
 SEEDS = range(6)
@@ -146,11 +149,11 @@ def test_a_watcher_that_crashes_at_any_call_still_sees_the_verdict_through(whole
     for calls in itertools.count():
         with World(whole_host, seed=calls) as world:
             job = world.start_job()
-            world.controller.crash_at = calls
+            world.controller.tripwire.arm(CALL, calls, partial(world.kill_watcher, 0.5))
             world.cut("total", 10)
             world.settle()
             assert (job.host, job.number) == (ELSEWHERE, 1)
-            if world.controller.crash_at is not None:
+            if world.controller.tripwire.action:
                 break
     assert calls > 20
 
@@ -173,3 +176,17 @@ def test_an_old_job_moves_as_soon_as_its_host_has_rebooted(whole_host):
         world.run(25)
         assert job.host == ELSEWHERE
         world.settle()
+
+
+def test_neither_guard_nor_watcher_goes_by_a_wall_clock(whole_host):
+    def story(step_s):
+        with World(whole_host) as world:
+            world.start_job()
+            world.cut("total", 8)
+            world.run(1)
+            world.step_wall_clock(WORKER, step_s)
+            world.step_wall_clock(CONTROLLER, min(step_s, 0))  # forwards, the scheduler reports an older job
+            world.settle()
+        return [line for line in world.referee.story if "wall clock" not in line]
+
+    assert story(-3600) == story(0) == story(3600)

@@ -3,7 +3,6 @@
 import itertools
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from mulligan.common.errors import NoAnswer
 from mulligan.common.failover.guard import Guard, GuardNotes
@@ -11,11 +10,12 @@ from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Start
 from mulligan.common.policy.timing import CLOCK_DRIFT, RENEW_S
 
-from .clock import Loop, Process
+from .clock import Loop, Pause, Process
 from .controller import WatcherClient
 from .etcd import EtcdClient
 from .network import WORKER
 from .notebook import Notebook
+from .tripwire import CALL, FENCE, Tripwire
 
 _ETCD_TIMEOUT_S = 0.6
 
@@ -69,6 +69,7 @@ class Worker:
         self.has_freeze = True
         self.copies = {}
         self.powered, self.process = False, None
+        self.pause, self.tripwire = Pause(), Tripwire(self._clock)
         self._serial = itertools.count(1)
         self._rate = 1 + world.rng.choice([-1, 1]) * CLOCK_DRIFT / 2
         self.boot(uptime_s=world.rng.uniform(1e4, 1e6))
@@ -80,13 +81,24 @@ class Worker:
         if not self.powered:
             self.powered, self.boot_id = True, f"boot-{next(self._serial)}"
             self._booted_s = self._clock.now_s - uptime_s
-            self._notebook, self.introduced = Notebook(GuardNotes), False
+            self._notebook, self.introduced = Notebook(GuardNotes, self.tripwire), False
             self.start_guard()
 
     def power_off(self):
         self.powered = False
         self.kill_guard()
         self.abort(lambda copy: True)
+
+    def resume(self, unnoticed_s):
+        """Ends a pause, of which the uptime misses this much."""
+        self._booted_s += unnoticed_s
+        self.pause.end()
+        if not self.pause.on:
+            self._world.referee.resuming()
+
+    def call(self, receiver, timeout_s, serve):
+        with self.tripwire.step(CALL):
+            return self._world.network.call(WORKER, receiver, timeout_s, serve)
 
     def launch(self, job, age_s):
         key = f"start-{next(self._serial)}"
@@ -96,7 +108,7 @@ class Worker:
         return self.copies[key]
 
     def finish(self, job):
-        if (copy := job.copy) and copy.runs:
+        if (copy := job.copy) and copy.runs and not self.pause.on:
             copy.finished = True
             self.abort(lambda other: other is copy)
 
@@ -121,27 +133,29 @@ class Worker:
     def freeze(self, starts, everyone):
         for copy in self._copies_of(starts):
             if copy.runs and self.has_freeze:
-                self._world.referee.freezing(copy)
-                copy.frozen_s = self._clock.now_s
+                with self.tripwire.step(FENCE):
+                    self._world.referee.freezing(copy)
+                    copy.frozen_s = self._clock.now_s
 
     def thaw(self, start):
         for copy in self._copies_of([start]):
             if not copy.runs:
-                self._world.referee.thawing(copy)
-                copy.frozen_s = None
+                with self.tripwire.step(FENCE):
+                    self._world.referee.thawing(copy)
+                    copy.frozen_s = None
 
     def kill(self, start):
-        for copy in self._copies_of([start]):
-            self._world.referee.killing(copy)
-        self.abort(lambda copy: copy.start.key == start.key)
+        with self.tripwire.step(FENCE):
+            for copy in self._copies_of([start]):
+                self._world.referee.killing(copy)
+            self.abort(lambda copy: copy.start.key == start.key)
 
     def start_guard(self):
         if self.process or not self.powered:
             return
         world = self._world
-        process = self.process = Process(self._clock)
-        call = partial(world.network.call, WORKER)
-        store, watcher = _WatchedStore(EtcdClient(world, WORKER, call, _ETCD_TIMEOUT_S)), WatcherClient(world)
+        process = self.process = Process(self._clock, WORKER, self.pause)
+        store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, _ETCD_TIMEOUT_S)), WatcherClient(world)
         guard = self._guard = Guard(
             limits=world.limits,
             observe=False,

@@ -2,6 +2,10 @@
 
 import logging
 import random
+import time
+from collections import Counter
+from functools import partial
+from unittest import mock
 
 from mulligan.common.policy.timing import Limits
 
@@ -27,22 +31,23 @@ CUTS = {
     "watcher from etcd": _both_ways(CONTROLLER, ETCD),
 }
 _SETTLE_S = 45
+_EPOCH_S = 2**30
 
 
 class World:
     """A context manager. Leaving it fails the test if the referee saw a foul, and prints the story of a failure."""
 
-    def __init__(self, whole_host, seed=0, timer_s=300, tolerated=()):
+    def __init__(self, whole_host, seed=0, timer_s=300):
         self.rng = random.Random(seed)
         self.limits = Limits(min_wait_s=3, max_wait_s=180, wait_fraction=0.1)
         self.clock = Clock()
+        self._wall_steps_s = Counter()
         self.referee = Referee(self)
         self.network = Network(self.clock, self.rng)
         self.etcd = Etcd(self.clock, self.rng)
         self.scheduler = Scheduler(self, whole_host, timer_s)
         self.controller = Controller(self)
         self.worker = Worker(self, whole_host)
-        self._tolerated = set(tolerated)
         self._healed_s = 0.0
         self._log = logging.getLogger("mulligan")
 
@@ -50,6 +55,8 @@ class World:
         self._log_was = self._log.level, self._log.handlers, self._log.propagate
         self._log.setLevel(logging.INFO)
         self._log.handlers, self._log.propagate = [self.referee], False
+        self._wall = mock.patch("time.time", partial(self._read_wall, time.time))
+        self._wall.start()
         self.run(self.rng.uniform(0.5, 1))
         return self
 
@@ -57,15 +64,19 @@ class World:
         self.worker.kill_guard()
         self.controller.kill_watcher()
         self.run(0)
+        self._wall.stop()
         level, self._log.handlers, self._log.propagate = self._log_was
         self._log.setLevel(level)
-        fouls = sorted(self.referee.fouls - self._tolerated)
+        fouls = sorted(self.referee.fouls)
         if error or fouls:
             print("\n".join(self.referee.story))
         assert not fouls, fouls
 
     def run(self, seconds):
         self.clock.sleep(seconds)
+
+    def wall_s(self, host):
+        return _EPOCH_S + self.clock.now_s + self._wall_steps_s[host]
 
     def start_job(self, **traits):
         """Returns once the guard has had time to learn about it."""
@@ -112,6 +123,22 @@ class World:
 
     def kill_watcher(self, for_s):
         self._fault("watcher dead", for_s, self.controller.kill_watcher, self.controller.start_watcher)
+
+    def pause_watcher(self, for_s):
+        self._fault("watcher paused", for_s, self.controller.pause.begin, self.controller.pause.end)
+
+    def pause_worker(self, for_s, uptime_stops=False):
+        """As a hypervisor does it: the guard, the jobs and the network all stand still."""
+        self.cut("total", for_s)
+        self._fault("worker paused", for_s, self.worker.pause.begin, partial(self.worker.resume, for_s * uptime_stops))
+
+    def step_wall_clock(self, host, by_s):
+        self.referee.say(f"the {host}'s wall clock steps by {by_s} s")
+        self._wall_steps_s[host] += by_s
+
+    def _read_wall(self, real):
+        process = self.clock.current.process
+        return self.wall_s(process.host) if process else real()
 
     def _count(self, name, for_s, owner, counter):
         def add(step):
