@@ -11,7 +11,7 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.history.records import Errand, JobState, JobView, family_of
 from ..common.marked_rows import Row
-from ..common.policy.attempts import AVOID_HOST_S
+from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, TIME_LIMIT
 from ..common.recent import Recent
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, RUN
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
@@ -19,6 +19,7 @@ from .tools import number, query, quote, setting
 
 _COLUMNS = {
     "job": 'strcat(ClusterId, ".", ProcId)',
+    "holdcode": "(JobStatus == 5 ? HoldReasonCode ?: 0 : 0)",
     "retained": f"({is_retained()}) =?= true",
     **{
         name.lower(): f"(isString({name}) ? {name} : unparse({name}))"
@@ -26,6 +27,7 @@ _COLUMNS = {
     },
 }
 _STATES: dict[str, JobState] = {"1": "queued", "3": "finished", "4": "finished", "5": "held"}
+_LIMITS = {"34": MEMORY_LIMIT, "46": TIME_LIMIT, "47": TIME_LIMIT}
 _LEAVE_WITHIN_S = 3600
 _AT_ONCE = 500
 
@@ -65,6 +67,8 @@ class CondorJobs:
         for errand in held:
             if errand.step and states[errand] == "held":
                 self._repeat_verdict(errand, views[errand.job])
+            elif not errand.step and views[errand.job].limit:
+                self._repeat_count(errand, views[errand.job])
         if any(errand.step != "retain" for errand in held):
             rule = setting(self._door, "SYSTEM_PERIODIC_RELEASE_Mulligan") or "false"
             self._door.change(["condor_release", "-constraint", rule], "go on with its policy", nothing="Couldn't find")
@@ -79,8 +83,10 @@ class CondorJobs:
                 yield replace(errand, pending_s=now_s), min(max(1, age_s / 2), 8)
             elif state == "running" and age_s < _LEAVE_WITHIN_S:
                 yield errand, max(0.3, age_s / 10)
+            elif state in ("held", "retained") and not errand.sent:
+                yield replace(errand, sent=True, limit=views[errand.job].limit), 0.1
             else:
-                yield replace(errand, sent=True), 0.1 if state in ("held", "retained") and not errand.sent else None
+                yield errand, None
 
     def spool_file(self, job: str) -> str:
         cluster, proc = map(int, job.split("."))
@@ -114,6 +120,13 @@ class CondorJobs:
         with suppress(NoAnswer):  # it fails alike when the hold is someone else's
             self._door.change([*argv, *(f"{name}={value}" for name, value in edits.items())], "go on with its policy")
 
+    def _repeat_count(self, errand: Errand, view: JobView) -> None:
+        """At a hold for a limit, the starter drops the count of this run's restarts in place."""
+        if (lost := errand.next_attempt + 1 - view.attempt) > 0:
+            argv = ["condor_qedit", errand.job, f"{FAILURES}={number(view.note) + lost}"]
+            with suppress(NoAnswer):  # it has been removed
+                self._door.change(argv, "count its failed attempts")
+
     def _stop_avoiding_if_alone(self, jobs: list[str]) -> None:
         host = self._door.read(["condor_q", jobs[0], "-af", AVOID]).strip()
         others = ["condor_status", "-limit", "1", "-constraint", f"Machine != {quote(host)}", "-af", "Machine"]
@@ -143,4 +156,5 @@ def _view(ad: Row) -> JobView:
         watched=MARK.lower() in ad,
         note=ad.get(FAILURES.lower(), ""),
         run=number(ad.get("jobcurrentstartdate", "")),
+        limit=_LIMITS.get(ad.get("holdcode", ""), ""),
     )

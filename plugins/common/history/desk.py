@@ -86,4 +86,6 @@ class Desk:
                 self._history.wake_errands(run.label)
         if errands := self._history.due_errands(time.time()):
             for errand, again_s in self._jobs.hurry(errands, lambda errand: self._history.plan(errand, 0)):
+                if errand.limit:
+                    self._history.blame_limit(errand)
                 self._history.plan(errand, again_s and time.time() + again_s)

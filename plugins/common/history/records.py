@@ -88,6 +88,8 @@ class Errand(Struct, frozen=True):
     sent: bool = False
     undo: str | None = None
     """The hosts that its owner had excluded, once ours is added to them."""
+    limit: str = ""
+    """The limit that killed its runner, once the scheduler has said so."""
 
 
 class Story(Struct, frozen=True):
@@ -111,6 +113,8 @@ class JobView(Struct, frozen=True):
     note: str = ""
     """What the adapter needs to change it: a Slurm job's comment, or an HTCondor job's count of failures."""
     run: int = 0
+    limit: str = ""
+    """The limit that it is held for."""
 
 
 def family_of(job: str) -> str:

@@ -57,6 +57,14 @@ class History:
             (msgspec.structs.replace(r, ended=now_s, blame="host", why=why, next="requeue") for r in unfinished), now_s
         )
 
+    def blame_limit(self, errand: Errand) -> None:
+        """For the attempt whose runner died with it, and so could not say why."""
+        where, key = "family = ? AND job = ? AND owner = ?", (family_of(errand.job), errand.job, errand.owner)
+        for report in self._read(Report, f"SELECT report FROM attempts WHERE {where} AND run = ?", *key, errand.run):
+            if report.code is None and report.blame == "scheduler":
+                blamed = _encode(msgspec.structs.replace(report, blame="job", why=errand.limit))
+                self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
+
     def story(self, job: str, owner: str | None) -> Story:
         """Of one job, or of all in its array or cluster. None is any owner."""
         where, values = (
