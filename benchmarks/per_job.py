@@ -68,7 +68,7 @@ def measure(cluster: Cluster, jobs: int) -> dict[str, float]:
         figures[f"ms of the worker's CPU for {name}"] = (worker_cpu_s(cluster) - cpu_s) / jobs * 1000
     figures["jobs a second"] = jobs / (time.monotonic() - began)
     figures["calls to slurmctld by their owner"] = owner_calls(cluster) - calls
-    for count, repeats in ((1, 31), (10_000, 3)):
+    for count, repeats in ((1, 15), (10_000, 3)):
         times_s = []
         for _ in range(repeats):
             times_s.append(submit(cluster, count, held=True))

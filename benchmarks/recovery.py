@@ -48,10 +48,11 @@ Samples = dict[str, list[float]]
 
 
 def measure_once(cluster: Cluster, samples: Samples, dice: random.Random) -> None:
-    """A first failure, and with mulligan a second one as soon as the job runs again."""
+    """A first failure, and with mulligan a second one once the job has run again for a second."""
     job = start_job(cluster)
     time.sleep(dice.uniform(0, 3))  # a random point in every timer's cycle
     for number, name in ((2, "recovery"), (3, "second failure"))[: 2 if cluster.installed else 1]:
+        time.sleep(number - 2)
         fault = cluster.hosts[job.runs()[-1][0].host].power_off()
         samples[name].append(job.wait_for_run(number, timeout_s=300).time - fault)
         for step in STEPS if cluster.installed and number == 2 else ():

@@ -2,7 +2,7 @@
 
 from ..common.config import Config
 from ..common.door import Door
-from ..common.scheduler import Jobs, Queue, Site, Worker
+from ..common.scheduler import Jobs, Queue, Repairs, Site, Worker
 
 
 def open_queue(config: Config, door: Door) -> Queue:
@@ -33,6 +33,14 @@ def open_jobs(config: Config, door: Door) -> Jobs:
     from ..condor.jobs import CondorJobs
 
     return CondorJobs(door)
+
+
+def open_repairs(config: Config, door: Door) -> Repairs | None:
+    if config.scheduler != "slurm" or config.observe:
+        return None
+    from ..slurm.repairs import SlurmRepairs
+
+    return SlurmRepairs(door)
 
 
 def open_site(config: Config, door: Door) -> Site:

@@ -20,7 +20,7 @@ from ..drill.scenarios import JOB_AGE_S, SCENARIOS, Outcome, start_job
 from ..drill.schedulers import CLUSTERS
 
 _console = Console(highlight=False, markup=False, soft_wrap=True)
-_LIMIT_S = 120
+_LIMIT_S = 240
 _STOCK_LIMIT_S = 7200
 _PATIENCE_S = 180
 """Over the two minutes for which Slurm delays a job that it has requeued itself."""

@@ -58,10 +58,10 @@ def export_files(folder: Path, directory: Path, host: str | None) -> None:
     keys, lease_hosts = Keys.of(setup), setup.config.failover.lease_hosts
     files = [setup.file, keys.authority, keys.client]
     if host is not None:
-        if (name := host.strip().lower()) not in lease_hosts:
+        if (name := host.strip().lower()) not in (*lease_hosts, *setup.config.other_controllers):
             raise MulliganError(
                 f"{host!r} is not in failover.lease_hosts ({', '.join(lease_hosts) or 'empty'}) of {setup.file}. "
-                "For a worker, leave out --host."
+                "Nor is it in other_controllers. For a worker, leave out --host."
             )
         files.append(keys.host(name))
     if missing := [file for file in files if not file.exists()]:

@@ -46,11 +46,17 @@ class OwnJobs:
 
     def story(self, job: str) -> Story:
         try:
-            return msgspec.convert(ask(ask="story", job=job), Story)
+            parts = msgspec.convert(ask(ask="story", job=job), list[Story])
         except (FileNotFoundError, ConnectionRefusedError):
             raise NoAnswer("`mulligan serve` does not run on this host") from None
         except OSError as error:
             raise NoAnswer(str(error)) from None
+        # An attempt's start and its end can have gone to different controllers.
+        reports = sorted(
+            (report for part in parts for report in part.attempts), key=lambda r: (r.run, r.began, r.ended or 0)
+        )
+        attempts = {(report.job, report.owner, report.began): report for report in reports}
+        return Story(list(attempts.values()), [kept for part in parts for kept in part.files])
 
     def settings(self, view: JobView) -> dict[str, str]:
         return settings_in_force(view.standing, rules_for(self.site, view.partitions[0], view.group))

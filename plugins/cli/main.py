@@ -57,7 +57,7 @@ def init(folder: Path, scheduler: str, lease_hosts: str | None, observe: bool) -
 
 @main.command()
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--host", metavar="NAME", help="Add the key of this lease host.")
+@click.option("--host", metavar="NAME", help="Add the key of this lease host or other controller.")
 @click.pass_obj
 def export(folder: Path, directory: Path, host: str | None) -> None:
     """Write what a worker, or a lease host, needs in its /etc/mulligan."""
@@ -109,6 +109,22 @@ def status(folder: Path, as_json: bool) -> None:
     show_status(folder, as_json)
 
 
+@main.group()
+def host() -> None:
+    """Tell mulligan about a worker."""
+
+
+@host.command()
+@click.argument("name")
+@click.pass_obj
+def lost(folder: Path, name: str) -> None:
+    """Move this worker's jobs now, because you know that it is off."""
+    from .host_lost import declare_lost
+
+    _need_root()
+    declare_lost(folder, name)
+
+
 def _attribute_help() -> str:
     entries = (
         f"{a.name}: {a.meaning}. Write {a.expects}. Default: {a.default or 'none'}." for a in ATTRIBUTES.values()
@@ -153,7 +169,7 @@ def explain(folder: Path, job: str, as_json: bool) -> None:
 @main.command()
 @click.argument(
     "scenario",
-    type=click.Choice(["power-loss", "cut-cable", "controller-outage", "chaos"], False),
+    type=click.Choice(["power-loss", "cut-cable", "controller-outage", "ticket-1985", "chaos"], False),
     default="power-loss",
 )
 @click.option("--scheduler", type=click.Choice(["slurm", "condor"], False), help="Only this one.  [default: both]")
@@ -171,6 +187,8 @@ def drill(scenario: str, scheduler: str | None, stock: bool, limit: str | None, 
     if scenario != "chaos" and any(value is not None for value in chaos.values()):
         raise click.UsageError("--seed, --faults and --jobs are for `mulligan drill chaos`.")
     _need_root("needs root to make namespaces, mounts and cgroups")
-    names = [scheduler] if scheduler else ["slurm", "condor"]
+    if scenario == "ticket-1985" and scheduler == "condor":
+        raise click.UsageError("ticket-1985 is about Slurm.")
+    names = [scheduler] if scheduler else ["slurm"] if scenario == "ticket-1985" else ["slurm", "condor"]
     kept = run_chaos(names, stock, limit, **chaos) if scenario == "chaos" else run_drill(scenario, names, stock, limit)
     sys.exit(0 if kept else 1)

@@ -13,7 +13,7 @@ from ..common import audit
 from ..common.config import Config, Setup
 from ..common.door import Door
 from ..common.errors import MulliganError
-from .adapters import open_jobs, open_queue, open_worker
+from .adapters import open_jobs, open_queue, open_repairs, open_worker
 
 CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
 
@@ -37,7 +37,7 @@ def _main(role: str, folder: str) -> None:
     else:
         from ..common.failover.watcher_service import run_watcher
 
-        run_watcher(setup, open_queue(config, door), open_jobs(config, door))
+        run_watcher(setup, open_queue(config, door), open_jobs(config, door), open_repairs(config, door))
 
 
 if __name__ == "__main__":

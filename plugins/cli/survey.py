@@ -78,6 +78,7 @@ def worker_state(name: str, record: HostRecord) -> WorkerState:
     waits_s = [wait_s for wait_s in waits.by_job_s.values() if wait_s is not None]
     pinned = len(waits.by_job_s) - len(waits_s)
     detail = f"{pinned} job(s) left to the scheduler's timer" if pinned else ""
+    detail = "it is back, and stays out for now if it has been flapping" if record.verdicts else detail
     return WorkerState(name, "armed", detail, round(max([waits.default_s, *waits_s]), 1))
 
 
@@ -86,7 +87,13 @@ def _read_member(setup: Setup, url: str) -> dict[str, HostRecord]:
 
 
 def _watcher_trouble(setup: Setup) -> str:
-    health, trouble = _ask(WatcherClient(setup).health)
+    names = setup.config.controllers
+    troubles = {name: trouble for name in names if (trouble := _trouble_of(setup, name))}
+    return "; ".join(f"on {name}: {trouble}" if len(names) > 1 else trouble for name, trouble in troubles.items())
+
+
+def _trouble_of(setup: Setup, name: str) -> str:
+    health, trouble = _ask(WatcherClient(setup, name).health)
     if not health:
         return trouble
     if health.observe and not setup.config.observe:

@@ -23,7 +23,9 @@ def issue_missing_keys(setup: Setup) -> list[Path]:
     """Returns the files that it made. It replaces none."""
     keys, config = Keys.of(setup), setup.config
     keys.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    wanted = {keys.client: None} | {keys.host(name): name for name in (config.controller, *config.failover.lease_hosts)}
+    wanted = {keys.client: None} | {
+        keys.host(name): name for name in (*config.controllers, *config.failover.lease_hosts)
+    }
     missing = [file for file in (keys.authority, *wanted) if not file.exists()]
     if not missing:
         return []

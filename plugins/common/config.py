@@ -1,6 +1,7 @@
 """What mulligan.yaml may say. config_file.py reads it."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Literal
 
@@ -48,6 +49,12 @@ class Failover(Struct, frozen=True):
     min_wait: Seconds = Seconds(3)
     max_wait: Seconds = Seconds(180)
     wait_fraction: float = 0.1
+    flap_wait: Seconds = Seconds(60)
+    max_flap_wait: Seconds = Seconds(3600)
+    max_lost_hosts: int = 4
+    stuck_after: Seconds = Seconds(600)
+    power_command: str = ""
+    watchdog: str = ""
     ports: Ports = field(default_factory=Ports)
 
     @property
@@ -56,7 +63,8 @@ class Failover(Struct, frozen=True):
 
     @property
     def limits(self) -> Limits:
-        return Limits(float(self.min_wait), float(self.max_wait), self.wait_fraction)
+        flapping_s = (float(self.flap_wait), float(self.max_flap_wait))
+        return Limits(float(self.min_wait), float(self.max_wait), self.wait_fraction, *flapping_s, self.max_lost_hosts)
 
 
 class NativeTuning(Struct, frozen=True):
@@ -89,11 +97,16 @@ class Jobs(JobRules, frozen=True):
 class Config(Struct, frozen=True):
     scheduler: Literal["slurm", "condor"]
     controller: str
+    other_controllers: tuple[str, ...] = ()
     mode: Literal["enforce", "observe"] = "enforce"
     jobs: Jobs = field(default_factory=Jobs)
     failover: Failover = field(default_factory=Failover)
     slurm: NativeTuning = field(default_factory=NativeTuning)
     condor: NativeTuning = field(default_factory=NativeTuning)
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.controller, *self.other_controllers)))
 
     @property
     def observe(self) -> bool:
@@ -130,7 +143,10 @@ class Setup(Struct, frozen=True):
 def check_config(config: Config) -> None:
     """The rules that the types alone do not state."""
     _check_host_name("controller", config.controller)
+    for name in config.other_controllers:
+        _check_host_name("other_controllers", name)
     _check_store(config.failover)
+    _check_remedies(config.failover)
     _check_waits(config.failover)
     for name, tuning in (("slurm", config.slurm), ("condor", config.condor)):
         if tuning.lease is None:
@@ -165,6 +181,21 @@ def _check_store(failover: Failover) -> None:
         endpoints = failover.etcd.endpoints
         if not endpoints or not all(re.fullmatch(r"https://[\w.-]+:\d{1,5}/?", url) for url in endpoints):
             raise BadValue("failover.etcd.endpoints", "write each member as https://HOST:PORT")
+
+
+def _check_remedies(failover: Failover) -> None:
+    if failover.max_lost_hosts < 1:
+        raise BadValue("failover.max_lost_hosts", "write 1 or more")
+    if failover.stuck_after < 5:
+        raise BadValue("failover.stuck_after", "would end healthy Epilogs. Set 5s or more")
+    if failover.watchdog and not failover.watchdog.startswith("/"):
+        raise BadValue("failover.watchdog", "write the device's path, such as /dev/watchdog")
+    try:
+        words = shlex.split(failover.power_command)
+    except ValueError:
+        raise BadValue("failover.power_command", "close its quotes") from None
+    if words and "{host}" not in failover.power_command:
+        raise BadValue("failover.power_command", "put {host} where the worker's name belongs")
 
 
 def _check_waits(failover: Failover) -> None:

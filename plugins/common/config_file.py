@@ -16,7 +16,7 @@ from .job_rules import check_jobs
 from .sizes import parse_size
 
 MAX_BYTES = 64 * 1024
-_CASELESS = ("controller", "failover.lease_hosts")
+_CASELESS = ("controller", "other_controllers", "failover.lease_hosts")
 
 
 def load_setup(folder: Path) -> Setup:

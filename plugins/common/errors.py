@@ -11,3 +11,7 @@ class NoAnswer(MulliganError):
 
 class Refused(NoAnswer):
     """The host answered, but nothing listens on the port."""
+
+
+class KeysRefused(Refused):
+    """The host answered, but one side does not accept the other's certificate."""

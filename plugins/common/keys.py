@@ -57,14 +57,15 @@ def check_keys(setup: Setup, roles: Roles) -> None:
     failover, keys = setup.config.failover, Keys.of(setup)
     if not (failover.enabled or setup.config.runner):
         return
-    export = f"mulligan export DIR --host {roles.lease_host}" if roles.lease_host else "mulligan export DIR"
+    server = roles.controller or roles.lease_host
+    export = f"mulligan export DIR --host {server}" if server else "mulligan export DIR"
     fix = f"Run `{export}` on {setup.config.controller}, and copy DIR's files into {setup.folder} here"
-    if roles.controller:
+    if roles.controller == setup.config.controller:
         fix = "Run `mulligan init` again to issue what is missing"
     cause = "failover.etcd" if failover.etcd else "failover.lease_hosts" if failover.enabled else "jobs.runner"
     secrets = [keys.client, *([keys.host(roles.lease_host)] if roles.lease_host else [])]
     if roles.controller:
-        secrets.append(keys.host(setup.config.controller))
+        secrets.append(keys.host(roles.controller))
     for file in (keys.authority, *secrets):
         if not file.exists():
             raise MulliganError(f"{setup.file}: {cause} needs the key file {file}, which is missing. {fix}.")

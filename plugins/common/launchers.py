@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from .config import Config
 from .door import Door
-from .paths import LAUNCH_DIR, LAUNCHER
+from .paths import DOUBT_MARK, LAUNCH_DIR, LAUNCHER
 from .rendering import render
 from .scheduler import Finding
 
@@ -28,14 +28,14 @@ _SEATS = {"slurm": "SlurmSeat", "condor": "CondorSeat"}
 def launcher_files(config: Config, site: "Snapshot") -> dict[Path, bytes]:
     if not config.runner:
         # Queued jobs still name it.
-        return {LAUNCHER: b"# mulligan's runner is off.\n"} if LAUNCHER.exists() else {}
+        return {LAUNCHER: render("runner/launch.sh", python=None).encode()} if LAUNCHER.exists() else {}
     # A Python that lacks one of these dies before it can hand the job on.
     libraries = re.findall(r"(/\S*libpython\S+)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     needs = [_BOOT, os.__file__, encodings.__file__, *sorted(set(libraries))]
     seat = {"scheduler": config.scheduler, "seat": _SEATS[config.scheduler]}
     return {
         _BOOT: render("runner/boot.py", package=str(_PACKAGE), site=site, **seat).encode(),
-        LAUNCHER: render("runner/launch.sh", python=sys.executable, boot=_BOOT, needs=needs).encode(),
+        LAUNCHER: render("runner/launch.sh", python=sys.executable, boot=_BOOT, doubt=DOUBT_MARK, needs=needs).encode(),
     }
 
 

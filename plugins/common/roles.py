@@ -9,18 +9,19 @@ from .config import Config
 
 
 class Roles(Struct, frozen=True):
-    controller: bool
+    controller: str | None
+    """This host's name among the controllers."""
     worker: bool
     lease_host: str | None
     """This host's name in `lease_hosts`."""
 
     def services(self, config: Config) -> list[str]:
         """What `serve` runs here."""
-        failover = config.failover.enabled
+        wanted_at_all = config.failover.enabled or config.runner
         wanted = {
             "etcd": self.lease_host,
-            "watcher": self.controller and (failover or config.runner),
-            "guard": self.worker and failover,
+            "watcher": self.controller and wanted_at_all,
+            "guard": self.worker and wanted_at_all,
             "clerk": config.runner,
         }
         return [name for name, here in wanted.items() if here]
@@ -28,7 +29,11 @@ class Roles(Struct, frozen=True):
 
 def local_roles(config: Config, worker: bool) -> Roles:
     lease_host = next(filter(is_this_host, config.failover.lease_hosts), None)
-    return Roles(is_this_host(config.controller), worker, lease_host)
+    return Roles(controller_name(config), worker, lease_host)
+
+
+def controller_name(config: Config) -> str | None:
+    return next(filter(is_this_host, config.controllers), None)
 
 
 def is_this_host(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""What mulligan needs from a scheduler. Each adapter implements these four; any call may raise NoAnswer."""
+"""What mulligan needs from a scheduler. Each adapter implements these; any call may raise NoAnswer."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,8 +22,12 @@ class Queue(Protocol):
     def poll_s(self) -> float:
         """How often `out_of_touch` has to be asked."""
 
+    @property
+    def in_flight_s(self) -> float:
+        """How long after a requeue the old run's launch or kill can still reach its host."""
+
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
-        """Those of these jobs that run on this host."""
+        """Those of these jobs that run on this host, and those that the scheduler has elsewhere."""
 
     def look(self, host: str) -> Scene:
         """All that runs on this host."""
@@ -36,6 +40,9 @@ class Queue(Protocol):
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
         """Force the requeue of the verdict's runs that are still in the scene."""
+
+    def hold(self, run: Run, why: str) -> None:
+        """Before `drop`, so that the job does not start again."""
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """Get the dropped jobs started again. Called until it returns True."""
@@ -62,6 +69,17 @@ class Worker(Protocol):
     def release(self, killed: Sequence[Start]) -> None:
         """Make the daemon forget these starts."""
 
+    def unstick(self, after_s: float) -> list[str]:
+        """End the clean-up of jobs that has gone on for this long. Returns those jobs."""
+
+
+class Repairs(Protocol):
+    """Puts right what the scheduler does by itself after a fault."""
+
+    def note_unstuck(self, host: str) -> None: ...
+
+    def step(self) -> None: ...
+
 
 class Jobs(Protocol):
     """Single jobs, as their owners' commands, the watcher's desk and the clerk use them."""
@@ -87,6 +105,9 @@ class Jobs(Protocol):
 
     def annotate(self, job: str, text: str) -> None:
         """Show the text with a job that we hold."""
+
+    def is_ours(self, schedd: str) -> bool:
+        """Whether a job that names this schedd is in the queue that these calls see."""
 
     def stand_ins(self) -> Collection[str]:
         """The accounts that run other users' jobs on this host."""

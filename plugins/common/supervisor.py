@@ -1,7 +1,7 @@
 """Keeps this host's services running, each in its own process, so that one can crash alone."""
 
-import ctypes
 import logging
+import math
 import os
 import signal
 import subprocess
@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from . import audit
+from .heartbeat import HUNG_AFTER_S, beat_file
+from .signals import libc, wait_for_signal
 
 _PR_SET_PDEATHSIG = 1
 _HEALTHY_AFTER_S = 5
 _LONGEST_DELAY_S = 10
 _STOP_S = 4
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
-_libc = ctypes.CDLL(None)
 
 
 class _Service:
@@ -24,10 +25,14 @@ class _Service:
         self.name, self._argv = name, argv
         self._process: subprocess.Popen[bytes] | None = None
         self._started_s = self._delay_s = 0.0
+        self._beat = (0, math.inf)
         self.start_at_s: float | None = 0.0
 
     def keep_running(self) -> None:
         now_s = time.monotonic()
+        if self._process and self._is_hung(now_s):
+            audit.record("restart", f"{self.name} has hung for {HUNG_AFTER_S} s", logging.WARNING)
+            self._process.kill()
         if self._process and self._process.poll() is not None:
             healthy = now_s - self._started_s > _HEALTHY_AFTER_S
             self._delay_s = 0 if healthy else min(max(2 * self._delay_s, 0.1), _LONGEST_DELAY_S)
@@ -37,7 +42,18 @@ class _Service:
             # etcd refuses a setting that is both in a flag and in the environment.
             environment = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
             self._process = subprocess.Popen(self._argv, env=environment, preexec_fn=_prepare_child)
-            self._started_s, self.start_at_s = now_s, None
+            self._started_s, self.start_at_s, self._beat = now_s, None, (self._read_beat(), math.inf)
+
+    def _is_hung(self, now_s: float) -> bool:
+        """Only one that has begun to beat can stop. Its file's time is compared with no clock, which may be set."""
+        if (beat := self._read_beat()) != self._beat[0]:
+            self._beat = (beat, now_s)
+        return now_s - self._beat[1] > HUNG_AFTER_S
+
+    def _read_beat(self) -> int:
+        with suppress(OSError):
+            return beat_file(self.name).stat().st_mtime_ns
+        return 0
 
     def stop(self) -> None:
         if self._process:
@@ -56,9 +72,8 @@ def supervise(commands: Mapping[str, Sequence[str]]) -> None:
             for service in services:
                 service.keep_running()
             starts_s = [service.start_at_s for service in services if service.start_at_s is not None]
-            wait_s = min(starts_s) - time.monotonic() if starts_s else 3600
-            caught = signal.sigtimedwait(_SIGNALS, max(wait_s, 0))
-            if caught and caught.si_signo != signal.SIGCHLD:
+            wait_s = min(starts_s) - time.monotonic() if starts_s else HUNG_AFTER_S / 5
+            if wait_for_signal(_SIGNALS, wait_s)[0] not in (0, signal.SIGCHLD):
                 return
     finally:
         for service in reversed(services):
@@ -67,5 +82,5 @@ def supervise(commands: Mapping[str, Sequence[str]]) -> None:
 
 def _prepare_child() -> None:
     os.setpgid(0, 0)  # a terminal's Ctrl-C goes to the supervisor alone
-    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

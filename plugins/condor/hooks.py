@@ -38,7 +38,7 @@ def policy_config(config: Config) -> str:
         patterns={name: quote(_escaped(attribute.pattern)) for name, attribute in ATTRIBUTES.items()},
         typos=sorted({typo for name in ATTRIBUTES for typo in _typos(name)}),
         ad=job_ad,
-        verdict_is=standing.verdict_is,
+        exit_is=standing.exit_is,
         runner=_by_group(site, lambda rules: str(rules["runner"]).lower()),
         cap=cap,
         allowed=_by_group(site, lambda rules: quote(", ".join(rules["allowed_policies"]))),
@@ -63,7 +63,8 @@ def review_policies(door: Door, schedd: Sequence[str], install: str) -> list[Fin
         return [Finding("the schedd lacks mulligan's transform, so jobs have no error policy", install, True)]
     findings = [Finding("new vanilla jobs get the runner")]
     if re.search(r"JobStatus *=\??= *5|HoldReason", setting(door, "SYSTEM_PERIODIC_REMOVE", *schedd), re.IGNORECASE):
-        fix = f'Add `&& {job_ad.NEXT} =!= "retain"` to it, or take retain out of jobs.allowed_policies'
+        signal = job_ad.VERDICT_SIGNALS["retain"]
+        fix = f"Add `&& ExitSignal =!= {signal}` to it, or take retain out of jobs.allowed_policies"
         findings.append(Finding("SYSTEM_PERIODIC_REMOVE may remove retained jobs, and their files", fix, True))
     return findings
 

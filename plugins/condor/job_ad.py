@@ -12,7 +12,8 @@ AVOID_UNTIL = "ChirpMulliganAvoidUntil"
 ARCHIVE = ".mulligan.tar"
 """The job's checkpoint, which HTCondor carries to the spool and to the next host."""
 CHECKPOINT_SIGNAL = 63
-"""A real-time signal, so that no exit code of a job changes its meaning."""
+VERDICT_SIGNALS = {"requeue": 62, "retain": 61}
+"""The runner dies of these real-time signals. Unlike Chirp's updates, an exit outlasts a restart of the schedd."""
 LIMIT_HOLDS = {34: "JobOutOfResources", 46: "JobDurationExceeded", 47: "JobExecuteExceeded"}
 
 

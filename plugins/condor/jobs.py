@@ -38,6 +38,7 @@ class CondorJobs:
 
     def __init__(self, door: Door) -> None:
         self._door = door
+        self._name = Recent(self._read_name, kept_s=600)
         self._spool = Recent(lambda: setting(door, "SPOOL"), kept_s=600)
 
     def find(self, job: str) -> list[JobView]:
@@ -95,6 +96,9 @@ class CondorJobs:
     def annotate(self, job: str, text: str) -> None:
         self._door.change(["condor_qedit", job, "HoldReason", quote(text)], "tell its owner")
 
+    def is_ours(self, schedd: str) -> bool:
+        return schedd.lower() == self._name.get()
+
     def stand_ins(self) -> Collection[str]:
         dump = ""
         with suppress(NoAnswer):  # a lease host need not have HTCondor
@@ -133,6 +137,12 @@ class CondorJobs:
         if not self._door.read(others).strip():
             for batch in _batches(jobs):
                 self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
+
+    def _read_name(self) -> str:
+        """As the schedd makes it, for GlobalJobId."""
+        host, name = (setting(self._door, knob).lower() for knob in ("FULL_HOSTNAME", "SCHEDD_NAME"))
+        is_host = name in ("", host, host.partition(".")[0])
+        return host if is_host else name + host * name.endswith("@") if "@" in name else f"{name}@{host}"
 
     def _views(self, ids: Sequence[str]) -> list[JobView]:
         rows = query(self._door, ["condor_q", "-allusers", *ids], list(_COLUMNS.values()))

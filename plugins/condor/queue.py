@@ -43,6 +43,7 @@ _ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost
 class CondorQueue:
     whole_host = False
     poll_s = 10
+    in_flight_s = 0
 
     def __init__(self, door: Door) -> None:
         self._door = door
@@ -54,8 +55,8 @@ class CondorQueue:
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         labels = [job.rpartition("#")[2] for job in jobs]
-        runs = self._runs(f"{_HOST} == {quote(host)}", labels if len(labels) == 1 else [])
-        return [run for _, run in runs if run.job in jobs]
+        runs = (run if at == host else replace(run, elsewhere=at) for at, run in self._runs("true", labels))
+        return [run for run in runs if run.job in jobs]
 
     def look(self, host: str) -> Scene:
         runs = [run for _, run in self._runs(f"{_HOST} == {quote(host)}")]
@@ -102,6 +103,9 @@ class CondorQueue:
         for run in verdict.still_running(scene):
             if pid := shadows.get(run.label):
                 self._door.act(f"SIGKILL to its shadow ({pid})", f"move job {run.label}", partial(kill, pid))
+
+    def hold(self, run: Run, why: str) -> None:
+        self._door.change(["condor_hold", "-reason", f"mulligan: {why}. Go on with condor_release", run.label], why)
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """The schedd asks for no negotiation by itself when a shadow is killed."""

@@ -30,16 +30,19 @@ class CondorSeat(Seat):
         self.label, self.owner = f"{ad['clusterid']}.{ad['procid']}", ad.get("owner", "")
         # Read now: a job may empty its sandbox.
         self.chirp_config = read_text(environment.get("_CONDOR_CHIRP_CONFIG", ""))
+        self.schedd = ad.get("globaljobid", "").partition("#")[0]
         self.host = os.uname().nodename
         self.run = int(ad.get("jobcurrentstartdate", 0))
         self.rules = rules_for(site, "", ad.get("acctgroup", ""))
         self.holder = f"{self.sandbox}/.mulligan"
         self.archive = f"{self.sandbox}/{ARCHIVE}"
+        self.count = f"{self.holder}/attempt"
+        """For the runner that the starter starts in our place after a checkpoint of the job's own."""
         self.farewell = f"{self.holder}/farewell"
         """Left for the runner that the starter starts in our place after a checkpoint."""
         # condor_ssh_to_job's sshd comes through the wrapper too, beside a job that has processes.
         self.watched = MARK.lower() in ad and self.rules["runner"] and not self._is_visitor()
-        self.rerun = FAILURES.lower() in ad or "numholdsbyreason" in ad
+        self.rerun = FAILURES.lower() in ad or "numholdsbyreason" in ad or os.path.exists(self.count)
         starts_s = {"allowedjobduration": int(ad.get("shadowbday", self.run)), "allowedexecuteduration": time.time()}
         limits = [(start_s, int(ad[name])) for name, start_s in starts_s.items() if ad.get(name, "").isdigit()]
         # The shadow holds a job at any moment past its limit, and then no file can be saved.

@@ -15,7 +15,7 @@ from ..common.failover.processes import ProcessTable
 from ..common.policy.native import CondorTimers, condor_tuning
 from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.rendering import render
-from ..common.roles import Roles, is_this_host
+from ..common.roles import Roles, controller_name, is_this_host
 from ..common.scheduler import Finding, Review
 from .hooks import policy_config, review_policies, wrapper_files
 from .leases import default_lease_test, retune_queue
@@ -69,7 +69,7 @@ class CondorSite:
         return sorted({name.lower() for (name,) in rows})
 
     def review(self) -> Review:
-        controller = self._config.controller
+        controller = controller_name(self._config) or self._config.controller
         schedd = ["-schedd"] if is_this_host(controller) else ["-name", controller, "-schedd"]
         tuned = "mulliganlease" in setting(self._door, "JOB_TRANSFORM_NAMES", *schedd).lower()
         lease_knob = "MULLIGAN_LEASE" if tuned else "JOB_DEFAULT_LEASE_DURATION"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..common.policy.attempts import Standing
 from ..common.policy.attributes import ATTRIBUTES, valid_settings, workflow_manager
-from .job_ad import FAILURES, LIMIT_HOLDS, NEXT, RUN
+from .job_ad import FAILURES, LIMIT_HOLDS, NEXT, RUN, VERDICT_SIGNALS
 
 READS = (*ATTRIBUTES, FAILURES, "NumHoldsByReason", "OnExitRemove", "OnExitHold", "JobMaxRetries", "DAGManJobId")
 READS += ("Cmd", "Args", "Arguments")
@@ -18,13 +18,23 @@ _POLICY = 'toLower(string(error_policy ?: ""))'
 
 
 def verdict_is(step: str) -> str:
+    """For a hold that came before the exit was judged."""
     return f'{NEXT} =?= "{step}" && {RUN} =?= JobCurrentStartDate'
+
+
+def exit_is(step: str) -> str:
+    return f"ExitBySignal =?= true && ExitSignal =?= {VERDICT_SIGNALS[step]}"
+
+
+def obeys(expression: str, step: str) -> bool:
+    """Whether this on_exit expression is ours, however the scheduler has printed it."""
+    return bool(re.search(rf"ExitSignal (=\?=|is) {VERDICT_SIGNALS[step]}\b", expression))
 
 
 def is_retained() -> str:
     """A hold that `mulligan resume` may release: ours, or one for a limit under a policy that the owner set."""
     asked = f'regexp("retain|restart|requeue", strcat({_POLICY}, after_last_attempt ?: ""), "i")'
-    ours = f"{verdict_is('retain')} && (HoldReasonCode == 3 || {TRANSFER_HOLD})"
+    ours = f"HoldReasonCode == 3 && {exit_is('retain')} || {verdict_is('retain')} && {TRANSFER_HOLD}"
     return f"JobStatus == 5 && ({ours} || {_LIMIT_HOLD} && {asked})"
 
 
@@ -36,7 +46,7 @@ def is_due_for_release(most_attempts: str) -> str:
 
 
 def standing_of(ad: Mapping[str, str]) -> Standing:
-    can_requeue = all(NEXT in ad.get(name, "") for name in ("onexitremove", "onexithold"))
+    can_requeue = obeys(ad.get("onexitremove", ""), "requeue") and obeys(ad.get("onexithold", ""), "retain")
     if "jobmaxretries" in ad:
         retry_owner = "max_retries"
     elif not can_requeue:

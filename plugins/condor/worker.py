@@ -57,6 +57,10 @@ class CondorWorker:
             argv = [sys.executable, "-Im", f"{__package__}.vacate", self._address(), *(f"{s}@{host}" for s in slots)]
             self._door.change(argv, "end the old copies' claims")
 
+    def unstick(self, after_s: float) -> list[str]:
+        """The startd bounds a job's clean-up itself."""
+        return []
+
     def _address(self) -> str:
         try:
             return self._address_file.read_text().partition("\n")[0]

@@ -18,7 +18,8 @@ from .cluster import Cluster
 from .image import HOME
 from .timeline import Show
 
-SETTINGS = "failover:"
+SETTINGS = "failover:\n  flap_wait: 2s\n  max_flap_wait: 10s"
+"""Three workers that fail every few seconds would otherwise all be kept out."""
 _SLOTS_PER_WORKER = 3
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from .cluster import Cluster
@@ -11,6 +12,8 @@ from .timeline import Show, Timeline
 JOB_AGE_S = 10
 OUTAGE_S = 30
 _LONGEST_PAUSE_S = 3
+_KILL_LOST_S = 35
+"""Slurm sends its kill once, and TCP gives it up by then."""
 
 
 class Outcome(NamedTuple):
@@ -76,6 +79,42 @@ def controller_outage(cluster: Cluster, job: Job, limit_s: float, show: Show) ->
     )
 
 
+def ticket_1985(cluster: Cluster, job: Job, limit_s: float, show: Show) -> Outcome:
+    """Slurm's ticket: the job is requeued during a cut, and then sent to the node that still has its first copy."""
+    worker = cluster.hosts[job.runs()[0][0].host]
+
+    def update(*settings: str) -> None:
+        cluster.head.attempt("scontrol", "update", *settings)
+
+    def reason() -> str:
+        return cluster.head.run("squeue", "--noheader", "--states=all", f"--jobs={job.id}", "--format=%r").strip()
+
+    for other in cluster.workers:
+        if other is not worker:
+            update(f"nodename={other.name}", "state=drain", "reason=the drill")
+    timeline = Timeline(cluster, job, worker.cut_cable(), limit_s, show)
+    timeline.note(f"{worker.name}'s cable is cut, with job {job.id} on it", timeline.fault_at)
+    timeline.watch(lambda: False, at_most_s=6)
+    timeline.note(f"an admin sets {worker.name} down, which requeues the job")
+    update(f"nodename={worker.name}", "state=down", "reason=no answer")
+    update(f"jobid={job.id}", "starttime=now")
+    timeline.watch(lambda: False, at_most_s=_KILL_LOST_S)
+    timeline.note(f"{worker.name} is plugged in again, and the admin sets it idle")
+    worker.heal_cable()
+    update(f"nodename={worker.name}", "state=idle")
+    # Slurm sends it a job only after its next ping.
+    timeline.watch(lambda: job.runs()[1:] or (not cluster.installed and "held" in reason()))
+    job.finish()
+    timeline.watch(lambda: cluster.job_state(job) == "completed", at_most_s=5)
+    runs, state, back = job.runs(), cluster.job_state(job), worker.name in cluster.workers_in_service()
+    apart = all(old[-1].time < new[0].time for old, new in pairwise(runs))
+    return Outcome(
+        state == "completed" and len(runs) == 2 and apart and back,
+        f"The job is {state}{'' if reason() == 'None' else f' ({reason()})'}, after {len(runs)} start(s)"
+        f"{'' if apart else ' that overlapped'}. {worker.name} is {'in' if back else 'out of'} service.",
+    )
+
+
 def _not_moved(cluster: Cluster, job: Job, limit_s: float) -> Outcome:
     return Outcome(
         False, f"After {limit_s:g} s the job has not moved. {cluster.title} has it as {cluster.job_state(job)}."
@@ -86,4 +125,5 @@ SCENARIOS: dict[str, Callable[[Cluster, Job, float, Show], Outcome]] = {
     "power-loss": power_loss,
     "cut-cable": cut_cable,
     "controller-outage": controller_outage,
+    "ticket-1985": ticket_1985,
 }

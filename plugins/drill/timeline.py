@@ -10,6 +10,7 @@ Show = Callable[[float, str, str], None]
 """Takes the seconds since the fault, who, and what."""
 
 _TOLD = {"lease-lost", "waiting", "frozen", "thawed", "verdict", "requeued", "killed", "returned", "leased"}
+_TOLD |= {"duplicate", "flapping"}
 _SETTLE_S = 0.15
 """Lines come from several files, so each is held back this long to get them in order."""
 

@@ -1,5 +1,6 @@
 """Reads slurmctld's state through Slurm's commands."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -41,18 +42,28 @@ class Node(Struct, frozen=True):
     flags: frozenset[str]
     """The base state too, in capitals."""
     reason: str
+    since_s: int = 0
+    """When the reason was set."""
 
 
 class Controller:
     def __init__(self, door: Door) -> None:
         self._door = door
+        os.environ["SLURM_TIME_FORMAT"] = "%s"
 
     def jobs(self, *filters: str) -> list[Job]:
         return [parse_job(row) for row in list_jobs(self._door, JOB_FIELDS, *filters)]
 
     def nodes(self, *filters: str) -> list[Node]:
         scope = [] if any(word.startswith("--partition") for word in filters) else ["--all"]
-        argv = ["sinfo", "--noheader", *scope, "--Node", "--Format=NodeList:|,StateComplete:|,Reason:|", *filters]
+        argv = [
+            "sinfo",
+            "--noheader",
+            *scope,
+            "--Node",
+            "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:|",
+            *filters,
+        ]
         nodes = map(parse_node, self._door.read(argv).splitlines())
         return list({node.name: node for node in nodes}.values())
 
@@ -62,6 +73,14 @@ class Controller:
     def settings(self) -> dict[str, str]:
         lines = self._door.read(["scontrol", "show", "config"])
         return {key: value.strip() for key, value in re.findall(r"^([\w\[\]]+) *= (.*)$", lines, re.MULTILINE)}
+
+    def quick_rerun_skips_prolog(self) -> bool:
+        """Within `cred_expire`, a node that gets only steps of a job takes it for the last run, and runs no Prolog."""
+        live = self.settings()
+        prologs = {key: value for key, value in live.items() if key.partition("[")[0] == "Prolog" and value != "(null)"}
+        # Before lines added up, ours may stand for the site's.
+        sites = any(key == "Prolog" or not value.endswith("mulligan-prolog") for key, value in prologs.items())
+        return sites and "alloc" not in live.get("PrologFlags", "").lower()
 
     def expand(self, nodes: str) -> Sequence[str]:
         return (
@@ -79,7 +98,7 @@ def parse_job(row: Row) -> Job:
             batch=row["BatchFlag"] != "0",
             restarts=int(row["RestartCnt"]),
             age_s=parse_elapsed(row["TimeUsed"]),
-            wide=row["NumNodes"] != "1",
+            wide=row["NumNodes"] != "1" or "+" in row["JobArrayID"],
             priority=int(row["PriorityLong"]),
             nodes=row["NodeList"],
             partitions=frozenset(row["Partition"].split(",")),
@@ -91,10 +110,11 @@ def parse_job(row: Row) -> Job:
 
 def parse_node(line: str) -> Node:
     try:
-        name, state, reason = line.removesuffix("|").split("|", 2)
+        name, state, since, reason = line.removesuffix("|").split("|", 3)
     except ValueError:
         raise NoAnswer(f"sinfo printed {line!r}") from None
-    return Node(name, frozenset(re.findall(r"\w+", state.upper())), "" if reason == "none" else reason)
+    flags = frozenset(re.findall(r"\w+", state.upper()))
+    return Node(name, flags, "" if reason == "none" else reason, int(since) if since.isdigit() else 0)
 
 
 def leading_number(text: str | None, default: int) -> int:

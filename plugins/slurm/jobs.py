@@ -46,7 +46,6 @@ class SlurmJobs:
         self._door, self._controller = door, Controller(door)
         for name in [name for name in os.environ if name.startswith(("SQUEUE_", "SCONTROL_"))]:
             del os.environ[name]  # a user's filters and formats
-        os.environ["SLURM_TIME_FORMAT"] = "%s"
 
     def find(self, job: str) -> list[JobView]:
         rows, script = self._rows([job]), None
@@ -79,7 +78,7 @@ class SlurmJobs:
         for ids in _id_lists(labels):
             self._door.change(["scontrol", "release", ids], "resume it")
         # The watcher has usually lifted the requeue's delay already.
-        if delayed := [_label(row) for row in rows() if row["State"] == "PENDING" and _is_delayed(row)]:
+        if delayed := [_label(row) for row in rows() if _is_delayed(row) and self._may_start_now(row)]:
             time.sleep(REVOKED_S)
             for ids in _id_lists(delayed):
                 with suppress(NoAnswer):  # it has started, or the site refuses owners' edits
@@ -112,6 +111,9 @@ class SlurmJobs:
     def annotate(self, job: str, text: str) -> None:
         """Slurm has no field for it that is ours."""
 
+    def is_ours(self, schedd: str) -> bool:
+        return True
+
     def stand_ins(self) -> Collection[str]:
         return ()
 
@@ -134,13 +136,17 @@ class SlurmJobs:
             return errand, max(0.2, age_s / 10)
         if not errand.pending_s:
             return replace(errand, pending_s=time.time()), REVOKED_S
-        changes = ["starttime=now"]
+        changes = ["starttime=now"] * self._may_start_now(row)
         if errand.undo is not None:
             changes.append(f"excnodelist={_excluded(errand)}")
         if int(split_comment(row["Comment"])[1].get("attempt", 1)) < errand.next_attempt:
             changes.append(f"comment={with_settings(row['Comment'], {'attempt': str(errand.next_attempt)})}")
-        self._update(errand, *changes, why="run it again without delay")
+        if changes:
+            self._update(errand, *changes, why="run it again without delay")
         return replace(errand, sent=True), None if errand.undo is None else 2
+
+    def _may_start_now(self, row: Row) -> bool:
+        return row["NumNodes"] in ("1", "1-1") or not self._controller.quick_rerun_skips_prolog()
 
     def _has_choice(self, errand: Errand, row: Row, usable: Callable[[str], set[str]]) -> bool:
         if errand.step != "requeue" or errand.sent or row["ReqNodes"] or "+" in row["JobArrayID"]:
@@ -189,7 +195,11 @@ def _excluded(errand: Errand) -> str:
 
 
 def _is_delayed(row: Row) -> bool:
-    return row["EligibleTime"].isdigit() and int(row["EligibleTime"]) > time.time() + REVOKED_S
+    return (
+        row["State"] == "PENDING"
+        and row["EligibleTime"].isdigit()
+        and int(row["EligibleTime"]) > time.time() + REVOKED_S
+    )
 
 
 def _id_lists(labels: Collection[str]) -> Iterator[str]:

@@ -14,8 +14,11 @@ from ..common.errors import NoAnswer
 from ..common.marked_rows import Row
 from ..common.policy.attempts import Decision, Standing, Step
 from ..common.policy.attributes import read_settings
-from ..common.runner import saving, trees
+from ..common.runner import saving
+from ..common.runner.clerk_client import ask
+from ..common.runner.job import read_text
 from ..common.runner.link import Files, Look
+from ..common.runner.removal import remove
 from .comment import split_comment, with_settings
 from .seat import LIMIT_LEAD_S, SlurmSeat
 from .squeue import ACTIVE, list_jobs, parse_elapsed
@@ -23,9 +26,13 @@ from .squeue import ACTIVE, list_jobs, parse_elapsed
 Answer = TypeVar("Answer")
 _FIELDS = ("JobID", "State", "Reason", "Requeue", "RestartCnt", "PreemptTime", "TimeLeft", "WorkDir", "Comment")
 _UNREACHABLE = re.compile("Unable to contact|timed out|did not answer|Zero Bytes|standby|temporarily unavailable")
-_PATIENCE_S, _PLAIN_PATIENCE_S = 3600, 60
+_PATIENCE_S = 3600
 """While slurmctld is away the job could not end anyway: its slurmstepd waits too."""
+_NOTICED_S = 3
+"""By then the watcher has seen a lease expire, and has probed its host."""
 _STEPS_GONE_S = 60
+_NUMBER = "number"
+"""Holds the number that the scratch would have had as a saved copy."""
 _KEEP = 0o1700
 """The sticky bit tells the Prolog and the Epilog to leave the folder. Setting it needs no room on the disk."""
 
@@ -38,7 +45,7 @@ class SlurmLink:
         # With no answer, every restart may have been a failure.
         self._last = Look(self._submitted, attempt=seat.run + 1)
         self._comment: str | None = None
-        self._workdir = os.getcwd()
+        self._workdir = seat.environment.get("SLURM_SUBMIT_DIR", "")
         self._given_back: Step | None = None
         os.environ["PATH"] = f"{seat.site['commands']}:{os.defpath}"
         os.environ.update({name: seat.environment[name] for name in ("SLURM_CONF",) if name in seat.environment})
@@ -57,20 +64,36 @@ class SlurmLink:
     def pick_up(self) -> None:
         self._restore_output()
         holder, retain_dir = self._seat.holder, self._seat.site["retain_dir"]
-        if os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder):
-            os.chmod(holder, 0o700)  # the files that could not be saved, which are the newest
+        stranded = os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder)
+        stranded_as = read_text(f"{holder}/{_NUMBER}")
+        if stranded and (not stranded_as.isdigit() or int(stranded_as) > saving.last_copy(self._folder)):
+            os.chmod(holder, 0o700)  # the files that could not be saved, and no run has saved any since
         elif retain_dir and self._last.attempt > 1 and not os.path.isdir(retain_dir):
             raise OSError(f"{retain_dir} is missing")
         else:
             saving.restore_from_folder(holder, self._folder)
 
-    def unrunnable(self, error: str) -> bool:
+    def unrunnable(self, error: str) -> int | None:
         with suppress(OSError):
             os.write(2, os.fsencode(f"mulligan: {error}\n"))
-        return False
+        return None
 
     def passes_on(self, status: int) -> bool:
         return False
+
+    def lost_peer(self, since_s: float) -> str:
+        """srun or MPI can fail over a lost node before anyone has given that node up."""
+        variables = self._seat.environment.items()
+        nodes = ",".join(value for name, value in variables if name.startswith("SLURM_JOB_NODELIST"))
+        with suppress(OSError, NoAnswer):
+            for wait_s in (0, _NOTICED_S) if nodes != self._seat.host else ():
+                time.sleep(wait_s)
+                ago_s = ask(ask="unreachable", job=self._seat.label)
+                if lately := {host for host, seconds in ago_s.items() if time.time() - seconds >= since_s}:
+                    ours = self._door.read(["scontrol", "show", "hostnames", nodes]).split()
+                    if lost := lately.intersection(ours):
+                        return str(min(lost))
+        return ""
 
     def note_attempt(self, attempt: int) -> int:
         if self._comment is not None:
@@ -84,7 +107,9 @@ class SlurmLink:
     def end_steps(self) -> bool:
         """srun's tasks are children of other slurmstepds, and outlive a killed srun."""
         deadline_s = time.monotonic() + _STEPS_GONE_S
-        argv = ["squeue", "--noheader", "--all", "--steps", f"--jobs={self._seat.label}", "--format=%i"]
+        parts = [id for name, id in self._seat.environment.items() if name.startswith("SLURM_JOB_ID_HET_GROUP_")]
+        ids = ",".join(parts if parts and self._seat.id in parts else [self._seat.label])
+        argv = ["squeue", "--noheader", "--all", "--steps", f"--jobs={ids}", "--format=%i"]
         with suppress(NoAnswer):
             while not self._given_back and time.monotonic() < deadline_s:
                 listed = self._patiently(lambda: self._door.read(argv))
@@ -98,29 +123,36 @@ class SlurmLink:
     def end_for_limit(self, decision: Decision, stop: Callable[[], None]) -> float:
         """The requeue comes first: Slurm then stops the job as it would at the limit, and kills all after KillWait."""
         if decision.keep_files:
-            os.chmod(self._seat.holder, _KEEP)
-        if not self.give_back(decision.step, "", signal.SIGTERM) and not self._last.timed_out:
+            self._keep()
+        # With files to save it is held until they are whole.
+        if (
+            not self.give_back("retain" if decision.keep_files else decision.step, "", signal.SIGTERM)
+            and not self._last.timed_out
+        ):
             stop()
         kill_wait_s = 30
         with suppress(NoAnswer):
             kill_wait_s = int(self._setting("KillWait", "config") or kill_wait_s)
         return kill_wait_s * (0.5 if decision.keep_files else 0.9)
 
+    def places_at_risk(self) -> list[Files]:
+        return [Files(self._folder, self._folder), Files(self._seat.scratch, self._seat.scratch, "it was cut short")]
+
     def save(self) -> Files:
         holder = self._seat.holder
         if saving.is_empty(holder):
             self.discard()
             return Files()
-        os.chmod(holder, _KEEP)
+        self._keep()
         try:
-            path = saving.save_to_folder(holder, self._folder, self._seat.site["retain_size"])
+            path = saving.save_to_folder(holder, self._folder, self._seat.site["retain_size"], self._seat.run + 1)
         except OSError as error:
             return Files(self._seat.scratch, self._seat.scratch, stranded=str(error))
         os.chmod(holder, 0o700)
         return Files(path, self._folder)
 
     def discard(self) -> None:
-        trees.remove(self._folder)
+        remove(self._folder)
         with suppress(OSError):
             os.chmod(self._seat.holder, 0o700)
 
@@ -130,7 +162,8 @@ class SlurmLink:
             if step != self._given_back:
                 # Without `incomplete` it would revive a cancelled job. With it, it skips one that has timed out.
                 guard = [] if self._last.timed_out else ["incomplete"]
-                verb = "uhold" if self._given_back else "requeuehold" if step == "retain" else "requeue"
+                verbs = ("uhold", "release") if self._given_back else ("requeuehold", "requeue")
+                verb = verbs[step != "retain"]
                 self._control(verb, *([] if self._given_back else guard), label)
         except NoAnswer as error:
             if "Job is pending" not in str(error):  # a call that timed out had taken effect
@@ -143,6 +176,12 @@ class SlurmLink:
         return (
             f"{self._seat.site['retain_dir'] or self._workdir}/mulligan-{self._seat.label}-{self._token.split('-')[1]}"
         )
+
+    def _keep(self) -> None:
+        os.chmod(self._seat.holder, _KEEP)
+        remove(note := f"{self._seat.holder}/{_NUMBER}")
+        with suppress(OSError), open(note, "w") as file:
+            file.write(str(self._seat.run + 1))
 
     def _row(self) -> Row | None:
         rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.label}")
@@ -180,8 +219,7 @@ class SlurmLink:
         self._patiently(lambda: self._door.change(["scontrol", *words], "carry out the job's policy"))
 
     def _patiently(self, call: Callable[[], Answer]) -> Answer:
-        plain = not self._last.standing.own and self._seat.rules["error_policy"] == "reclaim"
-        deadline_s = time.monotonic() + (_PLAIN_PATIENCE_S if plain else _PATIENCE_S)
+        deadline_s = time.monotonic() + _PATIENCE_S
         while True:
             try:
                 return call()

@@ -1,8 +1,11 @@
 """The watcher's access to Slurm."""
 
+import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from ..common.door import Door
 from ..common.policy.attributes import lost_after_s
@@ -16,6 +19,7 @@ _ON_NODES = f"--states={','.join(ACTIVE)}"
 _PLANNED = {*RESTING, "REBOOT_ISSUED"}
 _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
+_LAUNCHES_KEPT = 10_000
 REVOKED_S = 1.1
 """A job that starts on a node in the second in which it was killed there fails with "Job credential revoked"."""
 _REBOOTED = "Node unexpectedly rebooted"
@@ -24,18 +28,31 @@ _REBOOTED = "Node unexpectedly rebooted"
 class SlurmQueue:
     whole_host = True
     poll_s = 4
+    in_flight_s = 13
+    """slurmctld tries to connect for 12 s. A kill names only the job, so a late one would end its next run there."""
 
     def __init__(self, door: Door) -> None:
         self._door = door
         self._controller = Controller(door)
         self._timer_s = Recent(self._read_timer_s, _TIMER_KEPT_S)
+        self._skips_prolog = Recent(self._controller.quick_rerun_skips_prolog, _TIMER_KEPT_S)
+        self._launched: deque[tuple[str, int]] = deque(maxlen=_LAUNCHES_KEPT)
+        """Young runs that a guard has asked about, and whose launch has therefore arrived."""
         self._pending_since_s: dict[tuple[str, str], float] = {}
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         # For one id, Slurm sends one job. For more it sends the whole queue, which pays only for many.
         batches = [[job] for job in jobs] if len(jobs) <= 4 else [list(jobs)]
-        found = (self._controller.jobs(_ON_NODES, f"--nodelist={host}", f"--jobs={','.join(ids)}") for ids in batches)
-        return [self._run(job) for batch in found for job in batch if job.id in jobs]
+        found = (self._controller.jobs("--states=all", f"--jobs={','.join(ids)}") for ids in batches)
+        runs = []
+        for job in (job for batch in found for job in batch if job.id in jobs):
+            if host not in self._controller.expand(job.nodes):
+                runs.append(replace(self._run(job), elsewhere=job.nodes or "no node"))
+            elif job.state in ACTIVE:
+                runs.append(self._run(job))
+                if job.age_s < self.in_flight_s:
+                    self._launched.append((job.id, job.restarts))
+        return runs
 
     def look(self, host: str) -> Scene:
         node = self._controller.node(host)
@@ -64,7 +81,10 @@ class SlurmQueue:
             scene = Scene(self._runs_on(verdict.host))
         if not (named := verdict.still_running(scene)):
             return
-        if len(named) == len(scene.runs) and not any(run.pinned for run in named):
+        # `down` would requeue only this node's part of a heterogeneous job, and leave the others running.
+        for leader in sorted({_whole(run.label) for run in named if "+" in run.label and not run.pinned}):
+            self._door.change(["scontrol", "requeue", "incomplete", leader], why)
+        if verdict.proved or (len(named) == len(scene.runs) and not any(run.pinned for run in named)):
             self._update(node, "state=down", reason, why=why)
             return
         # `down` would take jobs that the verdict does not name, or end one whose owner has just forbidden a requeue.
@@ -72,27 +92,37 @@ class SlurmQueue:
         for run in named:
             if run.pinned:
                 self._update(f"jobid={run.label}", "requeue=1", why="its copy is frozen for good")
-        self._door.change(["scontrol", "requeue", "incomplete", ",".join(run.label for run in named)], why)
+        self._door.change(["scontrol", "requeue", "incomplete", ",".join(_whole(run.label) for run in named)], why)
+
+    def hold(self, run: Run, why: str) -> None:
+        """As its owner's hold, so that they can release it."""
+        self._door.change(["scontrol", "uhold", _whole(run.label)], why)
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """A requeue sends a job to the back of the queue, and delays it by `cred_expire`."""
-        numbers = {run.job: run.number for run in verdict.runs}
+        numbers = {run.job: run.number - run.ending for run in verdict.runs}
         queue = self._controller.jobs("--states=PENDING,COMPLETING")
         ours = [job for job in queue if numbers.get(job.id) == job.restarts - 1]
         node = self._controller.node(verdict.host)
         reusable = {
             run.job for run in verdict.runs if run.wide or verdict.rebooted or not node or "DOWN" not in node.flags
         }
+        # If a launch arrives late and is refused, slurmctld fails the job by its id, whichever run that has reached.
+        young = (run for run in verdict.runs if run.age_s + since_drop_s < self.in_flight_s and not run.ending)
+        launching = {run.job for run in young if (run.job, run.number) not in self._launched}
+        ending = {_whole(job.label) for job in queue if job.state != "PENDING"}
         now_s, ready, waiting = time.monotonic(), [], False
         for job in ours:
-            pending_s = (
-                self._pending_since_s.setdefault((verdict.id, job.id), now_s) if job.state == "PENDING" else None
-            )
-            if pending_s is None or (job.id in reusable and now_s - pending_s < REVOKED_S):
+            pending = _whole(job.label) not in ending
+            pending_s = self._pending_since_s.setdefault((verdict.id, job.id), now_s) if pending else None
+            if job.wide and self._skips_prolog.get():
+                continue
+            if pending_s is None or job.id in launching or (job.id in reusable and 0 <= now_s - pending_s < REVOKED_S):
                 waiting = True
-            else:
+            elif pending_s != math.inf:
                 ready.append(job)
         self._lift(ready, [job for job in queue if job.state == "PENDING" and job.id not in numbers])
+        self._pending_since_s |= {(verdict.id, job.id): math.inf for job in ready}  # lifted
         for job_id in () if waiting else numbers:
             self._pending_since_s.pop((verdict.id, job_id), None)
         return not waiting
@@ -112,14 +142,15 @@ class SlurmQueue:
                 self._update(f"nodename={node.name}", f"state={flag}", f"reason={node.reason}", why="the site's own")
 
     def _runs_on(self, host: str) -> tuple[Run, ...]:
-        return tuple(map(self._run, self._controller.jobs(_ON_NODES, f"--nodelist={host}")))
+        """A job that was ending there stays COMPLETING until the node is down, so it counts too."""
+        return tuple(map(self._run, self._controller.jobs(f"{_ON_NODES},COMPLETING", f"--nodelist={host}")))
 
     def _lift(self, jobs: list[Job], others: list[Job]) -> None:
         groups = defaultdict(list)
         for job in jobs:
             rivals = max((other.priority for other in others if other.partitions & job.partitions), default=0)
             # Priority 0 is a hold, which any other would release.
-            groups[min(rivals + 1, 0xFFFFFFFD) if 0 < job.priority <= rivals else None].append(job.label)
+            groups[min(rivals + 1, 0xFFFFFFFD) if 0 < job.priority <= rivals else None].append(_whole(job.label))
         for priority, labels in groups.items():
             place = [f"priority={priority}"] if priority else []
             argv = ["scontrol", "update", f"jobid={','.join(labels)}", "starttime=now", *place]
@@ -129,13 +160,20 @@ class SlurmQueue:
         self._door.change(["scontrol", "update", *settings], why)
 
     def _run(self, job: Job) -> Run:
-        pinned = "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
-        return Run(
-            job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide, lost_after_s(job.own)
+        ending = job.state == "COMPLETING"
+        pinned = (
+            "" if ending else "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
         )
+        run = Run(job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide)
+        return replace(run, lost_after_s=lost_after_s(job.own), ending=ending)
 
     def _read_timer_s(self) -> float:
         return leading_number(self._controller.settings().get("SlurmdTimeout"), 300) or _NO_TIMER_S
+
+
+def _whole(label: str) -> str:
+    """`5` for `5+1`, a part of a heterogeneous job."""
+    return label.partition("+")[0]
 
 
 def _site_reason(node: Node) -> str:

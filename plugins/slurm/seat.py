@@ -6,6 +6,7 @@ import os
 
 from ..common.policy.rules import rules_for
 from ..common.runner.job import read_text
+from ..common.runner.removal import remove
 from ..common.runner.seat import Seat
 
 TYPE_CHECKING = False
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 SUBMITTED = "MULLIGAN_SUBMITTED"
 """From job_submit.lua: `TIME-RANDOM;who else owns its retries;its attributes`. The job itself never sees it."""
 LIMIT_LEAD_S = 3
+_TIDY_S = 0.1
 _SIGTERM = 15
 
 
@@ -59,10 +61,9 @@ class SlurmSeat(Seat):
         return in_job, in_batch
 
     def leave(self) -> None:
-        if self._made_holder and not os.stat(self.holder).st_mode & 0o1000:
-            from ..common.runner.trees import remove
-
-            remove(self.holder)
+        """The Epilog deletes the rest, but needs six processes for that."""
+        if not os.stat(self.holder).st_mode & 0o1000:
+            remove(self.holder) if self._made_holder else remove(self.scratch, _TIDY_S)
 
     def link(self) -> Link:
         from .link import SlurmLink

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.processes import Process, ProcessTable, read_process
+from ..common.failover.processes import Process, ProcessTable, kill, read_process, uptime_s
 from ..common.policy.records import Start
 from .conf import Setting, SlurmConf, find_conf
 from .controller import leading_number
@@ -83,6 +83,18 @@ class SlurmWorker:
         The dead sockets must stay: they lead slurmd to the old script, which would fail the job's next launch here.
         """
         reload_slurmd(self._door, "make it forget the old copies")
+
+    def unstick(self, after_s: float) -> list[str]:
+        """A hung Epilog keeps its job COMPLETING and the node idle for good. Only root's can be one."""
+        table, jobs = ProcessTable(), []
+        for slurmd in table.daemons("slurmd"):
+            for child in (table.by_pid[pid] for pid in table.children[slurmd.pid]):
+                variables = child.environment if child.uid == 0 and uptime_s() - child.began_s > after_s else {}
+                if variables.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd" and not self._door.dry_run:
+                    jobs.append(variables.get("SLURM_JOB_ID", "?"))
+                    for pid in (*table.below([child.pid]), child.pid):
+                        kill(pid)
+        return jobs
 
     def _sockets(self) -> list[tuple[str, os.DirEntry[str]]]:
         entries = (entry for spool in glob.glob(self._spool_pattern) for entry in os.scandir(spool))

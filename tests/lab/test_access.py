@@ -22,7 +22,7 @@ def test_keys_and_state_are_roots_and_every_port_wants_a_key(boot):
     places = ["/etc/mulligan", "/var/lib/mulligan", "/var/log/mulligan", "/run/mulligan"]
     for host in cluster.hosts.values():
         found = host.attempt("find", *places, "-type", "f", "-readable", "-o", "-writable", user="user1").stdout
-        assert found.split() == ["/etc/mulligan/mulligan.yaml"]
+        assert found.split() == ["/etc/mulligan/mulligan.yaml", "/run/mulligan/clerk"]
     assert worker.run("ls", "/etc/mulligan/keys").split() == ["ca.crt", "client.pem"]
     assert cluster.hosts["login1"].run("ls", "/etc/mulligan/keys").split() == [
         "ca.crt",

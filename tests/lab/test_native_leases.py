@@ -106,7 +106,7 @@ def test_slurm_takes_the_node_timeout_and_requeue_delay_and_gives_them_back(boot
     job.wait_for_run(2, timeout_s=worst_case(cluster) + 10)
     assert_one_after_the_other(job)
 
-    cluster.head.run("sed", "-i", "/lease: 1m/d", CONFIG)
+    cluster.head.run("sed", "-i", "s/.*lease: 1m.*/jobs: {runner: false}/", CONFIG)
     cluster.head.run("mulligan", "install")
     assert cluster.head.run("cat", "/etc/slurm/slurm.conf") == original
 

@@ -33,6 +33,11 @@ def test_reclaim_and_restart(boot, scheduler):
     hide = "(setsid env -i sleep 777 &); nohup bash -c 'trap \"\" TERM; exec sleep 777' & sleep 0.5; exit 1"
     orphans = Task(cluster, f"if {FAIL_ONCE}; then ! pgrep -f '^sleep 777'; else {hide}; fi", "error_policy=restart")
 
+    cluster.head.write("/shared/typed", "line\n")
+    typed = "--input=/shared/typed" if scheduler == "slurm" else "input = /shared/typed"
+    reader = Task(cluster, f"read line && {FAIL_ONCE}", "error_policy=restart", typed)
+
+    assert (reader.result(), reader.attempts) == (0, [1, 2])
     assert (plain.result(), plain.attempts, plain.output) == (7, [1], "only this\n")
     assert (crash.result(), crash.attempts) == (-11, [1])
     assert bounded.result() == 3
@@ -233,11 +238,15 @@ def test_a_time_limit_is_a_failure_only_under_the_owners_policy(boot, scheduler)
         array = Task(cluster, body, "error_policy=requeue", "--array=1-2", *limit)
         after = Task(cluster, "true", "", f"--dependency=afterok:{array.id}")
         shortened = Task(cluster, body, "error_policy=restart", "--time=100")
+        warned = Task(
+            cluster, f"trap : TERM; {FAIL_ONCE} || pause", "error_policy=requeue", "--signal=B:TERM@50", *limit
+        )
         shortened.wait_for_run()
         cluster.head.run("scontrol", "update", f"jobid={shortened.id}", "timelimit=1")
         assert after.result(150) == 0
         assert (shortened.result(), shortened.runs[1][2:]) == (0, ["checkpoint"])
         assert by_default.result() == "TIMEOUT"
+        assert (warned.result(), warned.attempts) == (0, [1, 2])
     else:
         wait_for(lambda: by_default.explain()["state"] == "held", "HTCondor's own hold", 120, every_s=2)
     assert (asked.result(), asked.attempts, asked.runs[1][2:]) == (0, [1, 2], ["checkpoint"])

@@ -68,6 +68,7 @@ def test_slurm_headers_as_people_type_them(boot):
         cluster, "#MULLIGAN error_policy=retain no_retry_on=2, 5-7", "--comment=mine Mulligan: error_policy=restart"
     )
     assert both == "mine mulligan: error_policy=restart no_retry_on=2,5-7"
+    assert sbatch(cluster, "#Mulligan lab, RNA pipeline") == "(null)"
     assert sbatch(cluster, "", "--comment=testing mulligan: it works") == "testing mulligan: it works"
     for header, options, answer in (
         ("#MULLIGAN error_policy=retry", [], "must be reclaim, retain, restart or requeue, not 'retry'"),

@@ -159,6 +159,8 @@ def test_an_htcondor_job_does_not_notice_the_runner(boot):
 
     own = "checkpoint_exit_code = 85", "transfer_checkpoint_files = step", TRANSFER
     checkpointing = Task(cluster, "[ -e step ] || { touch step; exit 85; }", "error_policy=retain", *own)
+    endless = Task(cluster, "[ -e step ] && rm step || { touch step; exit 85; }; exit 1", "error_policy=restart", *own)
+    assert (endless.result(), endless.attempts) == (1, [1, 1, 2, 2, 3, 3])
     assert (checkpointing.result(), checkpointing.attempts) == (0, [1, 1])
 
 

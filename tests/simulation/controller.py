@@ -86,6 +86,7 @@ class Queue:
     def __init__(self, world, call):
         self._scheduler, self._clock, self._call = world.scheduler, world.clock, call
         self.whole_host = world.scheduler.whole_host
+        self.in_flight_s = 13 * self.whole_host
 
     def keep_away(self, hosts):
         self._scheduler.keep_away(hosts)
@@ -117,6 +118,8 @@ class Prober:
 
 
 class WatcherClient:
+    unprobed = ()
+
     def __init__(self, world):
         self._world = world
         self.described = set()
@@ -143,6 +146,9 @@ class WatcherClient:
         runs = self._call(3, lambda: self._world.scheduler.describe(host, jobs))
         self.described |= {run.job for run in runs}
         return runs
+
+    def report_duplicate(self, duplicate):
+        self._call(3, lambda: None)
 
     def _call(self, timeout_s, serve):
         process = None

@@ -52,7 +52,12 @@ class Scheduler:
         return job
 
     def describe(self, host, jobs):
-        return [run for run in self.look(host).runs if run.job in jobs]
+        moved = [job for job in self.jobs.values() if job.host != WORKER and job.host not in ("done", "failed")]
+        away = [
+            Run(j.id, j.number, j.id, int(self._clock.now_s - j.since_s), self.timer_s, elsewhere=ELSEWHERE)
+            for j in moved
+        ]
+        return [run for run in (*self.look(host).runs, *away) if run.job in jobs]
 
     def look(self, host):
         now_s, jobs = self._world.wall_s(CONTROLLER), self.on_worker()

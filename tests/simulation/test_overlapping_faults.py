@@ -82,3 +82,11 @@ def test_a_job_cut_from_the_scheduler_is_frozen_though_the_watcher_restarts_just
         world.run(40)
         world.kill_watcher(1)
         world.settle()
+
+
+def test_a_copy_that_the_scheduler_gave_up_while_the_watcher_was_down_stays_frozen(whole_host):
+    with World(whole_host, timer_s=60) as world:
+        world.start_job()
+        world.kill_watcher(63)
+        world.cut("total", 65)
+        world.settle()

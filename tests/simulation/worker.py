@@ -172,6 +172,8 @@ class Worker:
             next_s = guard.enforce()
             if guard.has_chores():
                 chores.wake()
+            if guard.has_questions():
+                learning.wake()
             return next_s
 
         def renew():
@@ -185,13 +187,14 @@ class Worker:
 
         def do_chores():
             guard.clean_up()
-            guard.introduce()
+            guard.report_duplicates()
 
         fencing = Loop(process, enforce, RENEW_S + 0.05)
         self._renewing = Loop(process, renew, RENEW_S, retry_s=0.1)
         Loop(process, guard.call_watcher, RENEW_S)
         chores = Loop(process, do_chores, 1)
-        Loop(process, guard.learn, RENEW_S)
+        Loop(process, guard.introduce, 1)
+        learning = Loop(process, guard.learn, RENEW_S)
 
     def kill_guard(self):
         if self.process:

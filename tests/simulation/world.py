@@ -39,7 +39,7 @@ class World:
 
     def __init__(self, whole_host, seed=0, timer_s=300):
         self.rng = random.Random(seed)
-        self.limits = Limits(min_wait_s=3, max_wait_s=180, wait_fraction=0.1)
+        self.limits = Limits(min_wait_s=3, max_wait_s=180, wait_fraction=0.1, flap_wait_s=2, max_flap_wait_s=8)
         self.clock = Clock()
         self._wall_steps_s = Counter()
         self.referee = Referee(self)

@@ -84,7 +84,7 @@ def test_a_failed_query_deletes_nothing(chores_at, scheduler):
 def test_a_start_that_comes_late_or_twice_leaves_the_end(history):
     start = Report("7_1", "n1", "ann", "ann", attempt=1, began=10)
     history.add([start, SAVED, start], 0)
-    history.blame_host("7_1", 0, "lost", 5)
+    history.blame_host("7_1", range(1), "lost", 5)
     assert history.story("7_1", "ann").attempts == history.story("7", None).attempts == [SAVED]
     assert history.story("7_2", "ann").attempts == history.story("7", "bob").attempts == []
 

@@ -32,9 +32,9 @@ def test_run_times(used, age_s):
 
 
 def test_a_reason_may_hold_the_separator():
-    node = parse_node("n1|mixed+drain+not_responding|fan | see ticket|")
+    node = parse_node("n1|mixed+drain+not_responding|1700000000|fan | see ticket|")
     assert (node.flags, node.reason) == ({"MIXED", "DRAIN", "NOT_RESPONDING"}, "fan | see ticket")
-    assert parse_node("n3|idle|none|").reason == ""
+    assert parse_node("n3|idle|Unknown|none|").reason == ""
 
 
 @pytest.mark.parametrize("parse", [parse_job, parse_node])

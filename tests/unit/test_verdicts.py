@@ -107,7 +107,7 @@ def test_a_leave_says_exactly_when_it_will_change(terms, scene, silence_s, whole
 
 @pytest.mark.parametrize(
     ("stage", "expected"),
-    [(Stage.HELD, Fate.FREEZE), (Stage.DECIDED, Fate.FREEZE), (Stage.DROPPED, Fate.KILL), (Stage.CLEARED, Fate.RUN)],
+    [(Stage.HELD, Fate.FREEZE), (Stage.DECIDED, Fate.FREEZE), (Stage.DROPPED, Fate.KILL), (Stage.CLEARED, Fate.KILL)],
 )
 @pytest.mark.parametrize("number", [4, 5, None])
 def test_a_named_start_is_killed_only_once_the_scheduler_has_dropped_it(stage, number, expected):

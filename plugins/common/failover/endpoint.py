@@ -10,7 +10,7 @@ from ..config import Setup
 from ..errors import NoAnswer
 from ..history.records import Chore, Report
 from ..keys import Keys
-from ..policy.records import Run, Verdict
+from ..policy.records import Duplicate, Run, Verdict
 from .https import Server
 
 Reply = TypeVar("Reply")
@@ -23,6 +23,7 @@ class Request(Struct):
     owner: str = ""
     reports: Sequence[Report] = ()
     results: dict[str, bool] = {}
+    duplicate: Duplicate | None = None
 
 
 class Health(Struct, frozen=True):
@@ -32,8 +33,8 @@ class Health(Struct, frozen=True):
 
 
 class WatcherClient:
-    def __init__(self, setup: Setup) -> None:
-        url = f"https://{setup.config.controller}:{setup.config.failover.ports.watcher}"
+    def __init__(self, setup: Setup, name: str) -> None:
+        url = f"https://{name}:{setup.config.failover.ports.watcher}"
         self._server = Server(url, Keys.of(setup).client_context(), timeout_s=3, connections=2)
 
     def acknowledge(self, host: str) -> tuple[Verdict, ...]:
@@ -47,16 +48,25 @@ class WatcherClient:
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         return self._call("/describe", Request(host, jobs=jobs), list[Run])
 
-    def health(self) -> Health:
-        return self._call("/health", Request(), Health)
+    def health(self, timeout_s: float | None = None) -> Health:
+        return self._call("/health", Request(), Health, timeout_s)
+
+    def report_duplicate(self, duplicate: Duplicate) -> None:
+        self._call("/duplicate", Request(duplicate=duplicate), type(None))
+
+    def report_unstuck(self, host: str) -> None:
+        self._call("/unstuck", Request(host), type(None))
+
+    def declare_lost(self, host: str) -> str:
+        return self._call("/lost", Request(host), str, timeout_s=20)
 
     def report(self, host: str, reports: Sequence[Report], results: dict[str, bool]) -> list[Chore]:
         """`results` says by key which of the earlier chores are done."""
         return self._call("/report", Request(host, reports=reports, results=results), list[Chore])
 
-    def relay(self, path: str, job: str, owner: str) -> bytes:
+    def relay(self, path: str, job: str, owner: str, schedd: str = "") -> bytes:
         """An owner's question, and the answer as it came."""
-        return self._server.post(path, Request(jobs=[job], owner=owner), timeout_s=5)
+        return self._server.post(path, Request(schedd, jobs=[job], owner=owner), timeout_s=5)
 
     def _call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
         try:

@@ -80,7 +80,8 @@ class Fence:
         """While it is frozen, so that no handler runs. Raises NoAnswer while any of it is left."""
         pen = self._pens.by_key.get(start.key, Pen())
         groups = pen.own | pen.native
-        for pid in _pids(groups):
+        # With no freezer, the supervisors go first, so that they report nothing.
+        for pid in _pids(groups) if self.works else sorted(ProcessTable().members(start)):
             kill(pid)
         # v1 holds SIGKILL back until the thaw, and a frozen v2 folder left behind would stop the job's next run here.
         for member in (member for group in groups for member in group.family()):

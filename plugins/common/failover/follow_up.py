@@ -5,12 +5,16 @@ etcd holds the stage that a verdict has reached, so a watcher that crashes takes
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import audit
-from ..policy.records import HostRecord, Scene, Stage, Verdict
+from ..durations import show_duration
+from ..errors import NoAnswer
+from ..policy.records import HostRecord, Run, Scene, Stage, Verdict
+from ..policy.timing import BRAKE_SHARE, Limits, stay_out_s
 from ..scheduler import Queue
 from .probe import Prober
 from .roster import NEVER, Roster
@@ -30,16 +34,21 @@ class _Progress(Struct):
     hastened: bool = False
     answering_since_s: float = NEVER
     readmitted: bool = False
+    back_since_s: float = NEVER
 
 
 class FollowUp:
-    def __init__(self, roster: Roster, queue: Queue, store: Store, prober: Prober, now: Callable[[], float]) -> None:
+    def __init__(
+        self, limits: Limits, roster: Roster, queue: Queue, store: Store, prober: Prober, now: Callable[[], float]
+    ) -> None:
+        self._limits = limits
+        self._resting: set[str] = set()
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
         self._progress: dict[str, _Progress] = {}
         self.out_of_touch_s: dict[tuple[str, str, int], float] = {}
         """Since when the scheduler has missed a run, by host, job and number."""
 
-    def step(self, name: str) -> float:
+    def step(self, name: str, leading: bool) -> float:
         """Returns the seconds until the next step."""
         intent = self._roster.intent(name)
         if not (intent or self._roster.verdicts(name) or self._roster.record(name).verdicts):
@@ -48,6 +57,8 @@ class FollowUp:
             audit.record("verdict", f"{name} is lost ({intent[0].reason}): moving {intent[0].labels}", logging.WARNING)
         record = self._store.read(name)
         self._roster.settle(name, record.verdicts)
+        if not leading:
+            return 1 if record.verdicts else NEVER
         pending = [verdict for verdict in record.verdicts if verdict.stage in (Stage.HELD, Stage.DECIDED)]
         scene = self._queue.look(name) if pending else Scene(())
         steps_s = [self._drop(v, scene) if v in pending else self._hasten(v) for v in record.verdicts]
@@ -73,6 +84,7 @@ class FollowUp:
             return 0
         if running:
             self.keep_away()
+            self._hold_host_crashers(verdict.host, running)
             self._queue.drop(verdict, scene)
             if verdict.still_running(self._queue.look(verdict.host)):
                 return min(self._now() - progress.since_s, 5) / 2
@@ -81,6 +93,15 @@ class FollowUp:
             audit.record("requeued", f"the scheduler has taken {verdict.labels} off {verdict.host}")
         self._store.update(replace(verdict, stage=Stage.DROPPED))
         return 0
+
+    def _hold_host_crashers(self, name: str, runs: list[Run]) -> None:
+        for run, hosts in self._roster.note_losses(name, [run for run in runs if not run.ending]).items():
+            if len(hosts) >= self._limits.max_lost_hosts:
+                why = f"{len(hosts)} hosts were lost while it ran ({', '.join(hosts)}), so it may be what crashes them"
+                with suppress(NoAnswer):  # the others must move in any case
+                    self._queue.hold(run, why)
+                    self._roster.forget_losses(run.job)
+                    audit.record("job-held", f"job {run.label} is held: {why}", logging.WARNING)
 
     def _hasten(self, verdict: Verdict) -> float:
         if verdict.stage is Stage.ASKED:
@@ -98,12 +119,33 @@ class FollowUp:
     def _take_back(self, name: str, record: HostRecord) -> float:
         if any(verdict.stage is not Stage.CLEARED for verdict in record.verdicts):
             return self._take_back_unguarded(name, record)
+        lost_s = min(self._progress_of(verdict).since_s for verdict in record.verdicts)
+        losses, forced = self._roster.earlier_losses(name, lost_s), any(v.forced and v.runs for v in record.verdicts)
+        if forced and (left_s := self._rest_s(name, record, losses)) > 0:
+            return min(left_s, 5)
+        self._resting.discard(name)
         for verdict in record.verdicts:
             self._queue.readmit(verdict)
         for verdict in record.verdicts:
             self._remove(verdict)
+        self._roster.note_return(name, losses + forced)
         audit.record("returned", f"{name} is back, and its old copies are gone")
         return 0
+
+    def _rest_s(self, name: str, record: HostRecord, losses: int) -> float:
+        """What is left of the time for which a host has to stay up before it gets jobs again."""
+        rest_s, progress = stay_out_s(losses, self._limits), self._progress_of(record.verdicts[0])
+        # Many that flap together have a cause in common, and keeping them all out would stop the cluster.
+        if len(self._resting - {name}) >= max(1, BRAKE_SHARE * len(self._roster.names())):
+            rest_s = 0
+        if rest_s and name not in self._resting:
+            self._resting.add(name)
+            text = f"{name} is back, but was lost {losses + 1} times. It stays out for {show_duration(rest_s)}"
+            audit.record("flapping", text, logging.WARNING)
+        if progress.back_since_s == NEVER or self._roster.silence(name):
+            progress.back_since_s = self._now()
+        dropped_s = max(self._progress_of(verdict).since_s for verdict in record.verdicts)
+        return max(progress.back_since_s + rest_s, dropped_s + self._queue.in_flight_s) - self._now()
 
     def _take_back_unguarded(self, name: str, record: HostRecord) -> float:
         """The verdicts stay, so that a guard that comes later still kills what they name."""

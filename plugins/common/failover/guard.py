@@ -13,20 +13,23 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .. import audit
-from ..errors import Refused
-from ..policy.records import HostRecord, Run, Stage, Start, Terms, Verdict, Waits
+from ..errors import KeysRefused, NoAnswer, Refused
+from ..policy.records import Duplicate, HostRecord, Run, Stage, Start, Terms, Verdict, Waits
 from ..policy.timing import RENEW_S, GuardClock, Limits, call_interval_s, freeze_after_s, next_waits
-from ..policy.verdicts import Fate, fate_of_start
+from ..policy.verdicts import Fate, fate_of_start, is_superseded
 from ..scheduler import Worker
-from .endpoint import WatcherClient
 from .fence import Fence
 from .notebook import Notebook
 from .store import Store
+from .watchers import Watchers
 
 OVERDUE_S = 3 * RENEW_S
 """After this long without etcd, the guard calls the watcher."""
 _ASK_AFTER_S = RENEW_S
 """A job that is over sooner costs the scheduler no query."""
+_DOUBT_AFTER_S = 15
+"""After a silence this long, the scheduler's own timer may have requeued a job."""
+_DISARM_AFTER_S = 10
 _REFREEZE_S = 1.0
 _RERELEASE_S = 5.0
 _IDENTIFY_WITHIN_S = 60
@@ -46,6 +49,12 @@ class Tracked(Struct):
     answered: bool = False
     frozen: bool = False
     killed: bool = False
+    frozen_at_s: float = 0
+    doubted: bool = False
+    """It stays frozen until the scheduler has been asked."""
+    superseded: bool = False
+    away: bool = False
+    """The scheduler last had the job elsewhere."""
 
 
 class GuardNotes(Struct):
@@ -54,12 +63,17 @@ class GuardNotes(Struct):
     host: str = ""
     port: int = 0
     address: str = ""
+    unprobed: tuple[str, ...] = ()
+    recognised: bool = False
+    """The scheduler has had a job on `host`, so "elsewhere" does not come from its knowing us by another name."""
     clock: GuardClock = field(default_factory=GuardClock)
     promises: list[Waits] = []
     """The published waits, and any that may have been published since."""
     verdicts: tuple[Verdict, ...] = ()
     verdicts_as_of_s: float = 0
     tracked: dict[str, Tracked] = {}
+    duplicates: list[Duplicate] = []
+    """Not yet reported."""
 
 
 class Guard:
@@ -72,10 +86,12 @@ class Guard:
         worker: Worker,
         fence: Fence,
         store: Store,
-        watcher: WatcherClient,
+        watcher: Watchers,
         notebook: Notebook[GuardNotes],
         now: Callable[[], float],
+        ask_after_s: float = _ASK_AFTER_S,
     ) -> None:
+        self._ask_after_s = ask_after_s
         self._limits, self._observe, self._boot_id = limits, observe, boot_id
         self._worker, self._fence, self._store, self._watcher = worker, fence, store, watcher
         self._notebook, self._now = notebook, now
@@ -88,6 +104,9 @@ class Guard:
         self._rerelease_s = 0.0
         self._released: set[str] = set()
         self._introduced = False
+        self._out_of_touch = False
+        self._keys_refused_s = (-math.inf, -math.inf)
+        """When the watcher began to refuse our key, and when it last did."""
 
     def enforce(self) -> float:
         """Freeze and thaw. Returns the seconds until the next freeze is due."""
@@ -100,7 +119,7 @@ class Guard:
                     continue
                 after_s = freeze_after_s(job.start.job, self._notes.promises)
                 silence_s = self._notes.clock.silence_s(now_s, job.start.began_s)
-                if self._fate(job) is not Fate.RUN or (after_s is not None and silence_s >= after_s):
+                if self._fate(job) is not Fate.RUN or job.doubted or (after_s is not None and silence_s >= after_s):
                     fenced.append(job)
                     fresh += [] if job.frozen else [job]
                 elif job.frozen:
@@ -110,7 +129,7 @@ class Guard:
                 elif after_s is not None:
                     next_s = min(next_s, after_s - (now_s - self._notes.clock.restarted_s))
             for job in fresh:
-                job.frozen = True
+                job.frozen, job.frozen_at_s = True, now_s
             self._notebook.try_to_save(self._notes)
             if self._fence.works and (fresh or (fenced and now_s >= self._refreeze_s)):
                 self._refreeze_s = now_s + _REFREEZE_S
@@ -118,6 +137,7 @@ class Guard:
             for job in fresh:
                 silence_s = self._notes.clock.silence_s(now_s, job.start.began_s)
                 why = "a verdict names it" if self._fate(job) is not Fate.RUN else f"no renewal for {silence_s:.1f} s"
+                why = "it is an old copy" if job.superseded else why
                 audit.record("frozen", f"froze {_name(job)}: {why}", logging.WARNING)
             return next_s
 
@@ -164,12 +184,32 @@ class Guard:
             return
         try:
             verdicts = self._watcher.acknowledge(self._notes.host)
-        except Refused:
+        except Refused as error:
             with self._lock:
                 self._notes.clock = self._notes.clock.refused(sent_s, self._now())
+                if isinstance(error, KeysRefused):
+                    self._disarm_without_keys(sent_s)
         else:
             with self._lock:
                 self._confirm(sent_s, verdicts)
+
+    def keep_in_touch(self) -> None:
+        """In place of `renew` and `introduce` where there is no etcd. It only notices the end of a cut."""
+        if not self._notes.host:
+            self._notes.host, self._notes.port = self._worker.identity()
+        try:
+            if self._notes.tracked:
+                self._watcher.ping()
+        except Refused:
+            return
+        except NoAnswer:
+            self._out_of_touch = True
+            raise
+        if self._out_of_touch:
+            with self._lock:
+                self._out_of_touch = False
+                for job in self._notes.tracked.values():
+                    job.ask_at_s = 0
 
     def introduce(self) -> None:
         """Arm only once the watcher has shown that its probe gets an answer from here."""
@@ -185,7 +225,8 @@ class Guard:
                 # etcd may still hold the terms of the last boot, and the watcher would go by those.
                 self._notes.promises.append(Waits(self._limits.min_wait_s))
                 self._notes.clock = self._notes.clock.confirmed(sent_s)
-            self._notes.address, self._introduced = address, True
+            self._notes.address, self._introduced = address, not self._watcher.unprobed
+            self._notes.unprobed = self._watcher.unprobed
             self._notebook.try_to_save(self._notes)
 
     def learn(self) -> None:
@@ -204,11 +245,27 @@ class Guard:
             answered = True
         finally:
             with self._lock:
-                for job in due:
-                    self._note_run(job, runs.get(job.start.job or ""), answered)
+                if any(run.elsewhere for run in runs.values()):
+                    self._track(self._worker.starts())  # a start that has ended meanwhile is no old copy
+                for job in (job for job in due if job.start.key in self._notes.tracked):
+                    self._note_run(job, runs.get(job.start.job or ""), answered, now_s)
 
     def has_chores(self) -> bool:
-        return any(verdict.stage in (Stage.ASKED, Stage.DROPPED) for verdict in self._notes.verdicts)
+        superseded = any(job.superseded and not job.killed for job in self._notes.tracked.values())
+        return superseded or any(verdict.stage in (Stage.ASKED, Stage.DROPPED) for verdict in self._notes.verdicts)
+
+    def is_in_doubt(self) -> bool:
+        overdue = self._notes.promises and self._now() - self._notes.clock.restarted_s >= OVERDUE_S
+        return bool(overdue or self._notes.verdicts)
+
+    def has_questions(self) -> bool:
+        return any(not job.ask_at_s and not job.killed for job in self._notes.tracked.values())
+
+    def report_duplicates(self) -> None:
+        while self._notes.duplicates:
+            self._watcher.report_duplicate(self._notes.duplicates[0])
+            with self._lock:
+                del self._notes.duplicates[0]
 
     def clean_up(self) -> None:
         """Kill the starts that the scheduler has dropped, and tell the watcher."""
@@ -216,11 +273,12 @@ class Guard:
         with self._lock:
             dropped = [verdict for verdict in self._notes.verdicts if verdict.stage is Stage.DROPPED]
             unsure = (job for job in self._notes.tracked.values() if not job.answered)
-            if not dropped or any(self._fate(job) is Fate.FREEZE for job in unsure):
-                return
             stale = [job for job in self._notes.tracked.values() if self._fate(job) is Fate.KILL]
+            if not (dropped or stale) or any(self._fate(job) is Fate.FREEZE for job in unsure):
+                return
             if not all(job.frozen for job in stale):
                 return
+            fresh = not all(job.killed for job in stale)
             for job in stale:
                 if not job.killed:
                     self._fence.kill(job.start)
@@ -228,7 +286,7 @@ class Guard:
                     audit.record("killed", f"killed the frozen copy of {_name(job)}", logging.WARNING)
         # Even with nothing to kill: the daemon may remember a start whose processes are gone.
         unreleased = {verdict.id for verdict in dropped if verdict.boot_id == self._boot_id} - self._released
-        if unreleased or (stale and self._now() >= self._rerelease_s):
+        if unreleased or fresh or (stale and self._now() >= self._rerelease_s):
             self._worker.release([job.start for job in stale])
             self._released, self._rerelease_s = self._released | unreleased, self._now() + _RERELEASE_S
         if not stale and self._now() - self._renewed_s < OVERDUE_S:
@@ -246,6 +304,10 @@ class Guard:
                 self._confirm(sent_s, verdicts)
         self.enforce()
 
+    def leave_without_etcd(self) -> None:
+        """Failover has been turned off, so what an earlier guard promised no longer holds."""
+        self._notes.promises, self._notes.verdicts = [], ()
+
     def _vouch_for_reboot(self) -> None:
         """The watcher cannot tell a job of the last boot from one that began here while we were out of its reach."""
         with self._lock:
@@ -260,7 +322,20 @@ class Guard:
     def _is_fencing(self) -> bool:
         return bool(self._notes.verdicts) or any(job.frozen for job in self._notes.tracked.values())
 
+    def _disarm_without_keys(self, sent_s: float) -> None:
+        """The watcher reaches this host, and so leaves it alone. After a later cut, nothing could thaw a job."""
+        first_s, last_s = self._keys_refused_s
+        first_s = first_s if sent_s - last_s < 2 + call_interval_s(self._notes.promises) else sent_s
+        self._keys_refused_s = (first_s, sent_s)
+        if sent_s - first_s > _DISARM_AFTER_S:
+            self._notes.promises = []
+            audit.record("trouble", "a key has expired or is wrong, so no job here is frozen or moved", logging.ERROR)
+
     def _confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
+        if self._notes.clock.silence_s(sent_s) >= _DOUBT_AFTER_S and self._notes.promises:
+            for job in self._notes.tracked.values():
+                if job.frozen or sent_s - self._notes.clock.restarted_s > 2 * call_interval_s(self._notes.promises):
+                    job.ask_at_s, job.doubted = 0, job.frozen
         self._notes.clock = self._notes.clock.confirmed(sent_s)
         if sent_s >= self._notes.verdicts_as_of_s:
             self._notes.verdicts, self._notes.verdicts_as_of_s = verdicts, sent_s
@@ -271,7 +346,7 @@ class Guard:
             key: job for key, job in self._notes.tracked.items() if job.frozen and job.start.job and not job.killed
         }
         for start in starts:
-            job = self._notes.tracked.get(start.key) or Tracked(start, ask_at_s=start.began_s + _ASK_AFTER_S)
+            job = self._notes.tracked.get(start.key) or Tracked(start, ask_at_s=start.began_s + self._ask_after_s)
             job.start = replace(start, job=job.start.job, began_s=job.start.began_s)
             tracked[start.key] = job
         for key, job in self._notes.tracked.items():
@@ -286,16 +361,34 @@ class Guard:
             for job in jobs:
                 job.start = replace(job.start, job=job.start.job or ids.get(job.start.key))
 
-    def _note_run(self, job: Tracked, run: Run | None, answered: bool) -> None:
+    def _note_run(self, job: Tracked, run: Run | None, answered: bool, asked_s: float) -> None:
         now_s = self._now()
         age_s = now_s - job.start.began_s
         # A run that began after these processes is a later start of their job. Schedulers count in whole seconds.
         twins = (other.start for other in self._notes.tracked.values() if other.start.job == job.start.job)
         newest = all(twin.began_s <= job.start.began_s for twin in twins)
-        if run and (run.number == job.run.number if job.run else newest and run.age_s + 2 >= age_s):
+        self._notes.recognised |= bool(run and not run.elsewhere)
+        if run and self._notes.recognised and is_superseded(job.run, asked_s - job.start.began_s, run, not newest):
+            self._note_duplicate(job, run)
+        elif (
+            run
+            and not run.elsewhere
+            and (run.number == job.run.number if job.run else newest and run.age_s + 2 >= age_s)
+        ):
             job.run, job.run_began_s = run, now_s - run.age_s
+        job.doubted, job.away = False, bool(run and run.elsewhere)
         job.asked, job.answered = True, job.answered or (answered and job.start.job is not None)
         job.ask_at_s = now_s + (max(age_s, 30 if job.run else 1) if answered else min(max(age_s / 10, 1), 30))
+
+    def _note_duplicate(self, job: Tracked, later: Run) -> None:
+        if job.superseded or self._fate(job) is not Fate.RUN:
+            return  # a verdict deals with it
+        overlap_s = max(0, later.age_s - (self._now() - job.frozen_at_s if job.frozen else 0))
+        duplicate = Duplicate(later.job, self._notes.host, job.run.number if job.run else None, later, overlap_s)
+        audit.record("duplicate", f"job {later.label}: {duplicate.text}", logging.WARNING)
+        if not self._observe:
+            job.superseded = True
+            self._notes.duplicates.append(duplicate)
 
     def _draft_terms(self, published: Terms | None) -> Terms:
         notes, now_s = self._notes, self._now()
@@ -315,12 +408,16 @@ class Guard:
             ),
         }
         unarmed = next((text for text, applies in obstacles.items() if applies), "")
-        return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING)
+        return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING, notes.unprobed)
 
     def _fate(self, job: Tracked) -> Fate:
+        if job.superseded:
+            return Fate.KILL
         fate = fate_of_start(job.start.job, job.run.number if job.run else None, self._notes.verdicts)
         # Until the scheduler has been heard on it, this may be the job's next start.
-        return Fate.FREEZE if fate is Fate.KILL and not job.answered else fate
+        cleared = all(verdict.stage is Stage.CLEARED for verdict in self._notes.verdicts)
+        sure = job.answered and (job.run or job.away or not cleared)
+        return Fate.FREEZE if fate is Fate.KILL and not sure else fate
 
 
 def _name(job: Tracked) -> str:

@@ -10,25 +10,31 @@ from pathlib import Path
 from .. import audit
 from ..config import Setup
 from ..errors import NoAnswer
-from ..paths import RUN_DIR
+from ..heartbeat import Heartbeat
+from ..paths import DOUBT_MARK, RUN_DIR
 from ..policy.timing import RENEW_S
 from ..scheduler import Worker
-from .endpoint import WatcherClient
 from .fence import Fence, Pens
 from .guard import Guard, GuardNotes
 from .loops import Loop, catch_stop_signals
 from .notebook import Notebook
 from .processes import uptime_s
 from .store import open_store
+from .watchers import Watchers
 
 _ETCD_TIMEOUT_S = 0.6
+_UNHURRIED_S = 3
+"""Without etcd there is no lease to keep, and the guard only looks for old copies."""
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
 
 
 def run_guard(setup: Setup, worker: Worker) -> None:
     stop = catch_stop_signals()
-    _resist_memory_pressure()
+    failover, watchers = setup.config.failover, Watchers(setup)
+    heartbeat = Heartbeat("guard", failover.watchdog if failover.enabled and not setup.config.observe else "")
+    if failover.enabled:
+        _resist_memory_pressure()
     guard = Guard(
         limits=setup.config.failover.limits,
         observe=setup.config.observe,
@@ -36,15 +42,21 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         worker=worker,
         fence=Fence(Notebook(RUN_DIR / "fence.json", Pens)),
         store=open_store(setup, _ETCD_TIMEOUT_S, connections=2),
-        watcher=WatcherClient(setup),
+        watcher=watchers,
         notebook=Notebook(RUN_DIR / "guard.json", GuardNotes),
         now=uptime_s,
+        ask_after_s=RENEW_S if failover.enabled else _UNHURRIED_S,
     )
 
     def enforce() -> float:
+        heartbeat.beat()
         next_s = guard.enforce()
+        if guard.is_in_doubt() != DOUBT_MARK.exists():
+            DOUBT_MARK.unlink() if DOUBT_MARK.exists() else DOUBT_MARK.touch()
         if guard.has_chores():
             chores.wake()
+        if guard.has_questions():
+            learning.wake()
         return next_s
 
     def renew() -> None:
@@ -53,20 +65,51 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         finally:
             fencing.wake()
 
+    def learn() -> None:
+        doubts = guard.has_questions()
+        try:
+            guard.learn()
+        finally:
+            if doubts or guard.has_chores():
+                fencing.wake()
+
     def do_chores() -> None:
         guard.clean_up()
-        guard.introduce()
+        guard.report_duplicates()
 
-    chores = Loop("clean up and arm", do_chores, 1)
+    def keep_in_touch() -> None:
+        guard.keep_in_touch()
+        if guard.has_questions():
+            learning.wake()
+
+    def unstick() -> None:
+        if jobs := worker.unstick(failover.stuck_after):
+            audit.record("unstuck", f"ended the Epilog of job {', '.join(jobs)}", logging.WARNING)
+            watchers.report_unstuck(worker.identity()[0])
+
+    chores = Loop("clean up", do_chores, 1)
+    learning = Loop("learn about new jobs", learn, RENEW_S if failover.enabled else _UNHURRIED_S)
+    Loop("look for stuck jobs", unstick, min(failover.stuck_after / 4, 150)).start()
+    if not failover.enabled:
+        guard.leave_without_etcd()
+        fencing = Loop("freeze old copies", enforce, _UNHURRIED_S)
+        for loop in (fencing, chores, learning, Loop("reach the watcher", keep_in_touch, _UNHURRIED_S, retry_s=0.1)):
+            loop.start()
+        stop.wait()
+        return
     # Each renewal wakes it, so its own period matters only while they hang.
     fencing = Loop("freeze or thaw", enforce, RENEW_S + 0.05, urgent=True)
     renewing = Loop("renew the lease", renew, RENEW_S, retry_s=0.1, urgent=True)
     calling = Loop("reach the watcher", guard.call_watcher, RENEW_S, urgent=True)
-    for loop in (fencing, renewing, calling, chores, Loop("learn about new jobs", guard.learn, RENEW_S)):
+    arming = (Loop("arm", guard.introduce, 1), Loop("arm the watchdog", heartbeat.arm_watchdog, 60))
+    for loop in (fencing, renewing, calling, chores, learning, *arming):
         loop.start()
     stop.wait()
+    heartbeat.disarm_watchdog()
     renewing.stop()
     _leave(guard)
+    fencing.stop()
+    DOUBT_MARK.unlink(missing_ok=True)
 
 
 def _leave(guard: Guard) -> None:

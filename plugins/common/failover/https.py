@@ -1,5 +1,6 @@
 """JSON over mutual TLS, with a deadline and no retries."""
 
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 import msgspec
 import urllib3
 
-from ..errors import NoAnswer, Refused
+from ..errors import KeysRefused, NoAnswer, Refused
 
 
 class Server:
@@ -45,5 +46,7 @@ class Server:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             if isinstance(error.__cause__, ConnectionRefusedError):
                 raise Refused(f"{self.url} refused the connection") from None
+            if re.search("CERTIFICATE|UNKNOWN_CA|DECRYPT_ERROR", str(error)) and "SSL" in repr(error):
+                raise KeysRefused(f"{self.url}: a key has expired, or is not this cluster's: {error}") from None
             late = type(error) in (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.ReadTimeoutError)
             raise NoAnswer(f"{self.url}: {'no answer in time' if late else error.__cause__ or error}") from None

@@ -45,6 +45,11 @@ class Process(Struct, frozen=True):
         return any(int(mask, 16) >> (signal - 1) & 1 for mask in masks)
 
     @property
+    def environment(self) -> dict[str, str]:
+        entries = (entry.partition("=") for entry in os.fsdecode(_read(self.pid, "environ")).split("\0"))
+        return {name: value for name, _, value in entries}
+
+    @property
     def arguments(self) -> list[str]:
         return os.fsdecode(_read(self.pid, "cmdline")).split("\0")
 

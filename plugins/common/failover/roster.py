@@ -3,16 +3,17 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from .. import audit
 from ..policy.records import HostRecord, Run, Verdict
-from ..policy.timing import TOGETHER_S, brake_is_on, silent_since_s
+from ..policy.timing import FLAPS_FORGOTTEN_S, TOGETHER_S, brake_is_on, silent_since_s
 from .notebook import Notebook
 
 NEVER = math.inf
+_LOSSES_FORGOTTEN_S = 7 * 86400
 
 
 class HostNotes(Struct, omit_defaults=True):
@@ -29,6 +30,10 @@ class WatcherNotes(Struct):
 
     format: int = 1
     hosts: dict[str, HostNotes] = {}
+    flaps: dict[str, tuple[int, float]] = {}
+    """By host: its losses in a row, and when it last returned."""
+    lost_hosts: dict[str, dict[int, tuple[str, float]]] = {}
+    """By job and run: the first host that was lost under it, and when. A switch takes many at once."""
 
 
 class Silence(Struct):
@@ -41,6 +46,12 @@ class Silence(Struct):
     probing_since_s: float = NEVER
     next_look_s: float = -NEVER
     said: str = ""
+    proof: str = ""
+    """That the host is dead."""
+    ask_power_s: float = 0
+
+    def prove(self, proof: str) -> None:
+        self.proof, self.next_look_s = proof, -NEVER
 
 
 class Reboot(Struct, frozen=True):
@@ -58,6 +69,8 @@ class _Host(Struct):
     reboot: Reboot | None = None
     lease_gone_s: float = -NEVER
     last_call_s: float = -NEVER
+    unanswered_s: float = -NEVER
+    """When it last missed a probe."""
 
 
 class Roster:
@@ -101,8 +114,21 @@ class Roster:
     def record(self, name: str) -> HostRecord:
         return self._hosts.get(name, _Host()).record
 
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._hosts)
+
     def silence(self, name: str) -> Silence | None:
         return self._silences.get(name)
+
+    def note_no_answer(self, name: str) -> None:
+        self._hosts[name].unanswered_s = self._now()
+
+    def lately_unreachable(self, within_s: float) -> dict[str, float]:
+        """By host, how long ago it last missed a probe."""
+        with self._lock:
+            ago_s = {name: self._now() - host.unanswered_s for name, host in self._hosts.items()}
+        return {name: seconds for name, seconds in ago_s.items() if seconds < within_s}
 
     def silent_hosts(self) -> list[str]:
         """Those that have missed a probe too."""
@@ -168,6 +194,33 @@ class Roster:
                 if new == HostNotes():
                     del self._notes.hosts[name]
                 self._notebook.try_to_save(self._notes)
+
+    def earlier_losses(self, name: str, lost_s: float) -> int:
+        """A note from the future is from before this host rebooted, and is dropped."""
+        count, returned_s = self._notes.flaps.get(name, (0, 0))
+        return count if lost_s - returned_s < FLAPS_FORGOTTEN_S and returned_s <= self._now() else 0
+
+    def note_return(self, name: str, losses: int) -> None:
+        with self._lock:
+            if losses or name in self._notes.flaps:
+                self._notes.flaps[name] = (losses, self._now())
+                self._notes.flaps = {host: flaps for host, flaps in self._notes.flaps.items() if flaps[0]}
+                self._notebook.try_to_save(self._notes)
+
+    def note_losses(self, name: str, runs: Sequence[Run]) -> dict[Run, list[str]]:
+        """Returns all the hosts that each job has lost within a week. `settle` saves it."""
+        with self._lock:
+            now_s, notes = self._now(), self._notes
+            for job, hosts in list(notes.lost_hosts.items()):
+                if not 0 <= now_s - max(at_s for _, at_s in hosts.values()) < _LOSSES_FORGOTTEN_S:
+                    del notes.lost_hosts[job]
+            for run in runs:
+                notes.lost_hosts.setdefault(run.job, {}).setdefault(run.number, (name, now_s))
+            return {run: sorted({host for host, _ in notes.lost_hosts[run.job].values()}) for run in runs}
+
+    def forget_losses(self, job: str) -> None:
+        with self._lock:
+            self._notes.lost_hosts.pop(job, None)
 
     def _restart_wait(self, name: str, host: _Host) -> None:
         record = host.record

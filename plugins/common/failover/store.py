@@ -3,6 +3,7 @@
 /mulligan/hosts/HOST/terms          the guard's terms; they outlive its lease
 /mulligan/hosts/HOST/lease          there while the guard renews
 /mulligan/hosts/HOST/verdicts/ID
+/mulligan/leader                    the Slurm watcher that acts, where there are several
 /mulligan/pulse                     rewritten by the watcher, so that a quiet watch is a broken one
 """
 
@@ -13,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..config import Setup
+from ..errors import NoAnswer
 from ..keys import etcd_context
 from ..policy.records import HostRecord, Terms, Verdict
 from ..policy.timing import LEASE_S
@@ -30,36 +32,45 @@ def member_urls(setup: Setup) -> list[str]:
     return [f"https://{host}:{failover.ports.etcd_client}" for host in failover.lease_hosts]
 
 
-def open_store(setup: Setup, timeout_s: float, connections: int = 1, prefer_local: bool = False) -> "Store":
+def open_store(
+    setup: Setup, timeout_s: float, connections: int = 1, prefer_local: bool = False, only: str = ""
+) -> "Store":
     urls = member_urls(setup)
     random.shuffle(urls)
     if prefer_local:
         urls.sort(key=lambda url: not is_this_host(url.split("/")[2].partition(":")[0]))
-    return Store(Etcd(urls, etcd_context(setup), timeout_s, connections))
+    return Store(Etcd(urls, etcd_context(setup), timeout_s, connections), only)
 
 
 class Store:
-    def __init__(self, etcd: Etcd) -> None:
-        self._etcd = etcd
+    def __init__(self, etcd: Etcd, only: str = "") -> None:
+        """`only` names an access point, and hides the verdicts of the others."""
+        self._etcd, self._only = etcd, only
 
     def read(self, host: str) -> HostRecord:
         entries, _ = self._etcd.read_prefix(f"{_HOSTS}{host}/")
-        return _apply({}, map(Change, entries)).get(host, HostRecord())
+        return self._own(_apply({}, map(Change, entries))).get(host, HostRecord())
 
     def read_all(self) -> dict[str, HostRecord]:
         entries, _ = self._etcd.read_prefix(_HOSTS)
-        return _apply({}, map(Change, entries))
+        return self._own(_apply({}, map(Change, entries)))
 
     def follow(self, timeout_s: float) -> Iterator[dict[str, HostRecord]]:
         """Every host's record, and from then on those that change."""
         entries, revision = self._etcd.read_prefix(_HOSTS)
         records: dict[str, HostRecord] = {}
-        yield _apply(records, map(Change, entries))
+        yield self._own(_apply(records, map(Change, entries)))
         for changes in self._etcd.watch_prefix(_ROOT, revision, timeout_s):
-            yield _apply(records, changes)
+            yield self._own(_apply(records, changes))
 
     def pulse(self) -> None:
         self._etcd.transact([], [put(f"{_ROOT}pulse", b"")])
+
+    def lead(self, lease: int) -> bool:
+        key = f"{_ROOT}leader"
+        if entries := self._etcd.read_prefix(key)[0]:
+            return entries[0].lease == lease
+        return self._etcd.transact([written_at(key, 0)], [put(key, b"", lease)])
 
     def grant_lease(self) -> int:
         return self._etcd.grant_lease(LEASE_S)
@@ -79,7 +90,13 @@ class Store:
         """Write a verdict only if the guard has held no lease since its terms were at `revision`."""
         host, key = verdict.host, _verdict_key(verdict)
         silent = [written_at(_lease_key(host), 0), written_at(_terms_key(host), revision), written_at(key, 0)]
-        return self._etcd.transact(silent, [put(key, msgspec.json.encode(verdict))])
+        try:
+            return self._etcd.transact(silent, [put(key, msgspec.json.encode(verdict))])
+        except NoAnswer as error:
+            # A definite answer. An intent left open would keep the job frozen for as long as etcd is full.
+            if "space exceeded" in str(error):
+                return False
+            raise
 
     def create(self, verdict: Verdict) -> None:
         """For a verdict that does not rest on the guard's silence."""
@@ -92,6 +109,12 @@ class Store:
 
     def remove(self, verdict: Verdict) -> None:
         self._etcd.transact([], [delete(_verdict_key(verdict))])
+
+    def _own(self, records: dict[str, HostRecord]) -> dict[str, HostRecord]:
+        def own(record: HostRecord) -> HostRecord:
+            return replace(record, verdicts=tuple(v for v in record.verdicts if v.watcher in ("", self._only)))
+
+        return {host: own(record) for host, record in records.items()} if self._only else records
 
 
 def _terms_key(host: str) -> str:

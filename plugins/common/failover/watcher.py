@@ -1,14 +1,16 @@
 """The watcher: it decides what becomes of the jobs on a worker that has fallen silent."""
 
+import logging
 import uuid
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from .. import audit
-from ..policy.records import Run, Stage, Terms, Verdict, show_jobs
+from ..errors import NoAnswer
+from ..policy.records import Run, Scene, Stage, Terms, Verdict, show_jobs
 from ..policy.timing import Limits, hold_after_s
-from ..policy.verdicts import Leave, judge_silence
+from ..policy.verdicts import Leave, judge_death, judge_silence
 from ..scheduler import Queue
 from .follow_up import FollowUp
 from .probe import Answer, Prober
@@ -19,6 +21,7 @@ _PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
 _LEAST_PROBING_S = 0.3
 """So that a slow answer is heard, even when the watcher was late to begin."""
+_BRAKE_SAID_S = 600
 _FORGET_AFTER_S = 3600
 """A guard that comes back later publishes its terms again."""
 
@@ -34,21 +37,46 @@ class Watcher:
         store: Store,
         prober: Prober,
         now: Callable[[], float],
+        name: str = "",
+        shares_hosts: bool = False,
+        leading: Callable[[], bool] = lambda: True,
     ) -> None:
+        """With `shares_hosts`, other watchers have queues of their own on the same workers."""
+        self._name, self._signature, self._leading = name, name if shares_hosts else "", leading
         self._limits, self._observe = limits, observe
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
-        self.follow_up = FollowUp(roster, queue, store, prober, now)
+        self.follow_up = FollowUp(limits, roster, queue, store, prober, now)
         self._polled = False
+        self._braked_s = -NEVER
 
     def attend(self, name: str) -> float:
         """Do what this host needs next, and return the seconds until it needs more. Every step can be repeated."""
         if reboot := self._roster.reboot(name):
             self._take_proof_of_death(name, reboot)
-        again_s = self.follow_up.step(name)
+        again_s = self.follow_up.step(name, self._leading())
         if silence := self._roster.silence(name):
             return min(again_s, self._watch(name, silence))
         self._prober.forget(name)
         return again_s
+
+    def declare_lost(self, name: str) -> str:
+        """On an admin's word. A host that shows any sign of life is refused."""
+        record, scene = self._store.read(name), self._queue.look(name)
+        if not (record.terms and record.terms.address):
+            raise NoAnswer(f"no guard is armed on a worker named {name}, so mulligan cannot check that it is off")
+        if record.lease or self._prober.knock(record.terms.address, record.terms.port) is not Answer.NONE:
+            raise NoAnswer(f"{name} still answers, so its jobs may run. Power it off first")
+        verdict = judge_death(scene, "an admin says so")
+        if isinstance(verdict, Leave):
+            return f"nothing to do for {name}: {verdict.reason}"
+        if not self._leading():
+            return "another watcher leads"
+        if runs := tuple(_unnamed(list(verdict.runs), self._forced(name))):
+            decided = self._verdict(name, record.terms.boot_id, runs, verdict.reason, scene, proved=True)
+            if not self._store.decide(decided, record.revision):
+                raise NoAnswer(f"{name} has just come back, or etcd is full")
+            audit.record("verdict", f"{name} is lost ({verdict.reason}): moving {decided.labels}", logging.WARNING)
+        return f"moving {show_jobs(verdict.runs)} off {name}"
 
     def hold_out_of_touch(self) -> None:
         """Order a freeze where the scheduler's own timer is about to requeue a job."""
@@ -65,16 +93,16 @@ class Watcher:
                 for run in _unnamed(runs, list(record.verdicts))
                 if not run.pinned and now_s - since_s[name, run.job, run.number] >= hold_after_s(run.timer_s)
             ]
-            if due and record.terms and not record.terms.unarmed and not self._observe:
+            if due and record.terms and not record.terms.unarmed and not self._observe and self._leading():
                 self._hold(name, record.terms, due)
 
     def _take_proof_of_death(self, name: str, reboot: Reboot) -> None:
         """It came back within the wait. HTCondor would still wait out the lease, and Slurm would keep it out."""
-        if not self._observe:
+        if not self._observe and self._leading():
             runs = _unnamed([run for run in reboot.runs if not run.pinned], self._forced(name))
-            id, boot_id = f"rebooted-{reboot.old_boot_id}", reboot.old_boot_id
+            id, boot_id = f"rebooted-{reboot.old_boot_id}{self._signature}", reboot.old_boot_id
             verdict = Verdict(id, name, boot_id, tuple(runs), Stage.ASKED, "it has rebooted", rebooted=True)
-            self._store.create(verdict)
+            self._store.create(replace(verdict, watcher=self._signature))
             audit.record("rebooted", f"{name} has rebooted, with {verdict.labels} left to move")
         self._roster.forget_reboot(name)
 
@@ -86,7 +114,8 @@ class Watcher:
             return  # the scheduler will find it again at its next try
         for run in runs:
             id, reason = f"held-{run.job}-{run.number}", "the scheduler cannot reach it"
-            self._store.create(Verdict(id, name, terms.boot_id, (run,), Stage.HELD, reason, forced=False))
+            verdict = Verdict(id, name, terms.boot_id, (run,), Stage.HELD, reason, forced=False)
+            self._store.create(replace(verdict, watcher=self._signature))
         audit.record("held", f"{name}: freezing {show_jobs(tuple(runs))} ahead of the scheduler's timer")
 
     def _watch(self, name: str, silence: Silence) -> float:
@@ -98,9 +127,12 @@ class Watcher:
             if self._roster.note_answer(name, silence):
                 audit.record("waiting", f"{name} answers, so it is left to the scheduler until its guard is back")
             return 0
+        self._roster.note_no_answer(name)
         if silence.probing_since_s == NEVER:
             silence.probing_since_s, silence.next_look_s = probed_s, probed_s + _LEAST_PROBING_S
         silence_s = probed_s - silence.since_s
+        if not self._leading():
+            return max(0.5, silence_s / 20)
         if probed_s >= silence.next_look_s:
             self._judge(name, terms, silence, silence_s)
         if self._roster.intent(name):
@@ -109,12 +141,22 @@ class Watcher:
 
     def _judge(self, name: str, terms: Terms, silence: Silence, silence_s: float) -> None:
         scene, brake = self._queue.look(name), self._roster.brake_is_on(silence)
-        self._roster.note_runs(name, silence, scene.runs)
+        self._roster.note_runs(name, silence, () if scene.excuse else scene.runs)
         if silence_s > _FORGET_AFTER_S and not scene.runs and not self._roster.verdicts(name):
             self._store.leave(name)
         if self._observe and terms.observe:
             terms = replace(terms, unarmed="")
-        verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits, brake)
+        if self._name in terms.unprobed:
+            terms = replace(terms, unarmed=terms.unarmed or "this watcher has never reached it")
+        if brake and self._now() > self._braked_s + _BRAKE_SAID_S:
+            self._braked_s = self._now()
+            audit.record("brake", "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR)
+        if scene.excuse:
+            self._roster.note_return(name, 0)  # a cloud node's name may come back on another machine
+        if proof := silence.proof:
+            verdict = judge_death(scene, proof)
+        else:
+            verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits, brake)
         # A job can still be sent to a dead host, and one that pins a host can end.
         look_at_s = silence_s + min(max(silence_s / 10, 0.5), 30)
         if isinstance(verdict, Leave):
@@ -124,10 +166,14 @@ class Watcher:
         elif self._observe:
             _say(name, silence, f"would move {show_jobs(verdict.runs)}")
         elif runs := _unnamed(list(verdict.runs), self._forced(name)):
-            id = uuid.uuid4().hex
-            intent = Verdict(id, name, terms.boot_id, tuple(runs), Stage.DECIDED, verdict.reason, scene.site_reason)
+            intent = self._verdict(name, terms.boot_id, tuple(runs), verdict.reason, scene, proved=bool(proof))
             self._roster.intend(intent, silence)
-        silence.next_look_s = silence.since_s + min(look_at_s, silence_s * 2)
+        if proof == silence.proof:
+            silence.next_look_s = silence.since_s + min(look_at_s, silence_s * 2)
+
+    def _verdict(self, name: str, boot_id: str, runs: tuple[Run, ...], why: str, scene: Scene, proved: bool) -> Verdict:
+        verdict = Verdict(uuid.uuid4().hex, name, boot_id, runs, Stage.DECIDED, why, scene.site_reason)
+        return replace(verdict, proved=proved, watcher=self._signature)
 
 
 def _unnamed(runs: list[Run], verdicts: list[Verdict]) -> list[Run]:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from ..runner import trees
+from ..runner.removal import remove
 
 _LIMIT_S = 600
 
@@ -37,7 +37,7 @@ def _do(path: str, text: str) -> bool:
     if not os.path.isabs(path) or not os.path.lexists(path):
         return False
     if not text:
-        return trees.remove(path)
+        return remove(path)
     file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW)
     return stat.S_ISREG(os.fstat(file).st_mode) and os.write(file, os.fsencode(text)) > 0
 

@@ -8,17 +8,16 @@ import struct
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from ..errors import NoAnswer
-from ..failover.endpoint import WatcherClient
 from ..failover.processes import read_process
+from ..failover.watchers import Watchers
 from ..runner.clerk_client import SOCKET
-from .outbox import Outbox
 from .records import JobId, Report
 
 _CREDENTIALS = struct.Struct("3i")
@@ -33,15 +32,16 @@ class _Question(msgspec.Struct):
     ask: str
     job: JobId
     owner: str = ""
+    schedd: str = ""
 
 
 class Clerk(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 4096
 
-    def __init__(self, watcher: WatcherClient, outbox: Outbox, stand_ins: Collection[str]) -> None:
+    def __init__(self, watchers: Watchers, send: Callable[[Report], None], stand_ins: Collection[str]) -> None:
         """`stand_ins` are the accounts that the scheduler runs other users' jobs as."""
-        self._watcher, self._outbox, self._stand_ins = watcher, outbox, stand_ins
+        self._watchers, self._send, self._stand_ins = watchers, send, stand_ins
         self._lock = threading.Lock()
         self._calls: Counter[int] = Counter()
         self._open: dict[int, Report] = {}
@@ -85,7 +85,7 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
             )
         for report in dead:
             why = "it was killed outright, by the scheduler, for memory or by its owner"
-            self._outbox.add(replace(report, ended=time.time(), blame="scheduler", why=why))
+            self._send(replace(report, ended=time.time(), blame="scheduler", why=why))
 
     def _take(self, pid: int, report: Report) -> None:
         with self._lock:
@@ -96,12 +96,16 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
                     del self._open[pid]
             elif report.attempt and self._ended.get(pid) != report.began and len(self._open) < _MAX_OPEN:
                 self._open[pid] = report
-        self._outbox.add(report)
+        self._send(report)
 
     def _answer(self, question: _Question, user: str, owner: str) -> bytes:
         try:
-            path, name = ("/job", owner) if question.ask == "job" else ("/story", user)
-            return b'{"answer":%b}' % self._watcher.relay(path, question.job, name)
+            if question.ask in ("job", "unreachable"):
+                words = (f"/{question.ask}", question.job, owner, question.schedd)
+                answer = self._watchers.ask(question.schedd, lambda watcher: watcher.relay(*words))
+                return b'{"answer":%b}' % answer
+            stories = self._watchers.ask_all(lambda watcher: watcher.relay("/story", question.job, user))
+            return b'{"answer":[%b]}' % b",".join(stories)
         except NoAnswer as error:
             return msgspec.json.encode({"trouble": str(error)})
 

@@ -10,27 +10,53 @@ from contextlib import suppress
 from .. import audit
 from ..config import Setup
 from ..errors import NoAnswer
-from ..failover.endpoint import WatcherClient
 from ..failover.loops import Loop, catch_stop_signals
 from ..failover.notebook import Notebook
+from ..failover.watchers import Watchers
 from ..paths import STATE_DIR
-from ..roles import is_this_host
+from ..roles import controller_name
 from ..scheduler import Jobs
 from .chores import do_as
 from .clerk import Clerk
 from .outbox import Outbox, Unsent
-from .records import Chore
+from .records import Chore, Report
 
 _BATCH_S = 0.5
 _ASK_FOR_CHORES_S, _ASK_ON_CONTROLLER_S = 60, 2
 _SWEEP_S = 30
+_UNCLAIMED_S = 300
+"""An Epilog can leave a folder for a job's next run."""
 _ASK_SCHEDULER_S = 600
 
 
 def run_clerk(setup: Setup, jobs: Jobs) -> None:
-    stop, watcher = catch_stop_signals(), WatcherClient(setup)
-    outbox = Outbox(watcher, Notebook(STATE_DIR / "unsent.json", Unsent))
-    clerk = Clerk(watcher, outbox, jobs.stand_ins())
+    config, stop, watchers = setup.config, catch_stop_signals(), Watchers(setup)
+    # Each access point keeps its own jobs' history. Slurm's controllers stand in for each other.
+    names = config.controllers if config.scheduler == "condor" else config.controllers[:1]
+    rest_s = _ASK_ON_CONTROLLER_S if controller_name(config) else _ASK_FOR_CHORES_S
+    outboxes = {name: Outbox(watchers, name, Notebook(STATE_DIR / f"unsent-{name}.json", Unsent)) for name in names}
+
+    def send(report: Report) -> None:
+        outboxes.get(watchers.name_for(report.schedd), outboxes[names[0]]).add(report)
+
+    def tick() -> None:
+        clerk.notice_deaths()
+        for outbox in outboxes.values():
+            outbox.allow_more(1)
+
+    clerk = Clerk(watchers, send, jobs.stand_ins())
+    for outbox in outboxes.values():
+        _start_sending(outbox, rest_s)
+    Loop("watch runners", tick, 1).start()
+    Loop("delete old scratch", _Sweeper(config.scratch_folder, config.jobs.retain_for, jobs).sweep, _SWEEP_S).start()
+    threading.Thread(target=clerk.serve_forever, args=(3600,), daemon=True).start()
+    audit.record("started", "taking jobs' reports")
+    stop.wait()
+    for outbox in outboxes.values():
+        outbox.save()
+
+
+def _start_sending(outbox: Outbox, rest_s: float) -> None:
     chores: queue.SimpleQueue[Chore] = queue.SimpleQueue()
     urgent = threading.Event()
 
@@ -53,21 +79,10 @@ def run_clerk(setup: Setup, jobs: Jobs) -> None:
         hear(False)
         return 0
 
-    def tick() -> None:
-        clerk.notice_deaths()
-        outbox.allow_more(1)
-
-    rest_s = _ASK_ON_CONTROLLER_S if is_this_host(setup.config.controller) else _ASK_FOR_CHORES_S
     sending = Loop("send reports to the watcher", send, rest_s, retry_s=2)
     outbox.on_news = hear
-    sweeper = _Sweeper(setup.config.scratch_folder, setup.config.jobs.retain_for, jobs)
-    for loop in (sending, Loop("tend users' files", do_chore, 1), Loop("watch runners", tick, 1)):
-        loop.start()
-    Loop("delete old scratch", sweeper.sweep, _SWEEP_S).start()
-    threading.Thread(target=clerk.serve_forever, args=(3600,), daemon=True).start()
-    audit.record("started", "taking jobs' reports")
-    stop.wait()
-    outbox.save()
+    sending.start()
+    Loop("tend users' files", do_chore, 1).start()
 
 
 class _Sweeper:
@@ -91,10 +106,14 @@ class _Sweeper:
 
     def _consider(self, entry: os.DirEntry[str]) -> None:
         status, path = entry.stat(follow_symlinks=False), entry.path
+        if entry.name.endswith(".run") and status.st_uid == 0:  # the Prolog's note on a folder
+            if not os.path.lexists(path.removesuffix(".run")):
+                os.unlink(path)
+            return
         if not entry.name.startswith("trash."):
             kept = status.st_mode & stat.S_ISVTX or not entry.name.isdigit()
             # The watcher warns and deletes on time. This is for what it never heard of.
-            age_s = 2 * self._retain_for_s if kept and os.listdir(path) else _SWEEP_S
+            age_s = 2 * self._retain_for_s if kept and os.listdir(path) else _UNCLAIMED_S
             if time.time() < status.st_ctime + age_s:
                 self._next_try_s[entry.name] = 0
                 return

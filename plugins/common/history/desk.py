@@ -7,13 +7,16 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ..config import Jobs as JobSettings
 from ..errors import NoAnswer
 from ..failover.endpoint import Request
 from ..failover.endpoint_server import Route
 from ..failover.loops import Loop
 from ..paths import STATE_DIR
-from ..policy.records import Stage, Verdict
+from ..policy.records import Duplicate, Stage, Verdict
+from ..runner.link import SPOOL
 from ..scheduler import Jobs
 from .keeper import Keeper
 from .records import Chore, Errand, Story
@@ -44,10 +47,19 @@ class Desk:
             if verdict.stage is Stage.DROPPED:
                 self._losses.put(verdict)
 
+    def note_duplicate(self, duplicate: Duplicate) -> None:
+        earlier = range(duplicate.number or 0, duplicate.later.number)
+        self._history.blame_host(duplicate.later.label, earlier, duplicate.text, time.time())
+
     def _take(self, request: Request, _: str) -> list[Chore]:
         now_s = time.time()
-        self._history.add((report for report in request.reports if report.attempt), now_s)
+        ours = [report for report in request.reports if self._jobs.is_ours(report.schedd)]
+        self._history.add((report for report in ours if report.attempt), now_s)
         for report in request.reports:
+            if not self._jobs.is_ours(report.schedd):  # from an access point that mulligan.yaml does not name
+                if report.root and report.root != SPOOL:
+                    self._keeper.note(replace(report, cleared=False, log=""), request.host, in_our_queue=False)
+                continue
             if report.root or report.cleared:
                 self._keeper.note(report, request.host)
             # A runner that was killed outright may have run out of memory, which its owner's policy can retry.
@@ -64,6 +76,8 @@ class Desk:
 
     def _describe(self, request: Request, _: str) -> dict[str, object]:
         job, size = request.jobs[0], None
+        if not self._jobs.is_ours(request.host):
+            raise NoAnswer(f"job {job} is another access point's")
         if not self._queries.acquire(timeout=2):
             raise NoAnswer("the watcher is busy")
         try:
@@ -80,9 +94,8 @@ class Desk:
         while not self._losses.empty():
             verdict = self._losses.get()
             for run in verdict.runs:
-                self._history.blame_host(
-                    run.label, run.number, f"{verdict.host} was lost: {verdict.reason}", time.time()
-                )
+                why = f"{verdict.host} was lost: {verdict.reason}"
+                self._history.blame_host(run.label, range(run.number, run.number + 1), why, time.time())
                 self._history.wake_errands(run.label)
         if errands := self._history.due_errands(time.time()):
             for errand, again_s in self._jobs.hurry(errands, lambda errand: self._history.plan(errand, 0)):

@@ -28,15 +28,19 @@ class Keeper:
         self._due: dict[str, Kept] = {}
         self._handed_out_s: dict[str, float] = {}
 
-    def note(self, report: Report, sender: str) -> None:
+    def note(self, report: Report, sender: str, in_our_queue: bool = True) -> None:
         with self._lock:
-            for old in self._history.files_of(report.job, report.owner) if report.cleared else ():
-                if not old.stranded and old.user == report.user:
+            # A run that ends with no files stranded has used or saved those that its host had.
+            settled_here = report.attempt and not report.stranded and report.log
+            for old in self._history.files_of(report.job, report.owner):
+                gone = settled_here and old.saved_on == sender if old.stranded else report.cleared
+                if gone and old.user == report.user:
                     self._history.forget(old)
             if report.root:
                 place = (report.files, report.root, sender, report.stranded, report.log)
                 until_s = self._now() + self._retain_for_s
-                self._store(Kept(report.job, report.owner, report.user, *place, until_s, orphan=report.next == "end"))
+                orphan = report.next == "end" or not in_our_queue
+                self._store(Kept(report.job, report.owner, report.user, *place, until_s, orphan))
 
     def sweep(self) -> None:
         """A failed query raises, and so deletes nothing."""
@@ -45,7 +49,7 @@ class Keeper:
         views = self._jobs.states(queued) if queued else {}
         for kept in files:
             view = None if kept.orphan else views.get(kept.job)
-            state = view.state if view and view.owner == kept.owner else "finished"
+            state = view.state if view else "finished"
             with self._lock:
                 if kept not in self._history.files_of(kept.job, kept.owner):
                     continue  # saved again meanwhile

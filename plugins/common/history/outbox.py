@@ -8,8 +8,8 @@ from collections.abc import Callable
 import msgspec
 
 from ..errors import NoAnswer
-from ..failover.endpoint import WatcherClient
 from ..failover.notebook import Notebook
+from ..failover.watchers import Watchers
 from .records import Chore, Report
 
 _MAX_BYTES_A_USER = 5_000_000
@@ -24,8 +24,8 @@ class Unsent(msgspec.Struct):
 
 
 class Outbox:
-    def __init__(self, watcher: WatcherClient, notebook: Notebook[Unsent]) -> None:
-        self._watcher, self._notebook = watcher, notebook
+    def __init__(self, watchers: Watchers, schedd: str, notebook: Notebook[Unsent]) -> None:
+        self._watchers, self._schedd, self._notebook = watchers, schedd, notebook
         self._lock = threading.Lock()
         self._reports: list[Report] = []
         self._bytes: Counter[str] = Counter()
@@ -64,7 +64,9 @@ class Outbox:
                     break
                 batch.append(report)
         try:
-            chores = self._watcher.report(socket.gethostname(), batch, results)
+            chores = self._watchers.ask(
+                self._schedd, lambda watcher: watcher.report(socket.gethostname(), batch, results)
+            )
         except NoAnswer:
             self.save()
             raise

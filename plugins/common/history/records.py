@@ -40,6 +40,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     """The job's error output."""
     cleared: bool = False
     """It has deleted the files that it had saved."""
+    schedd: Name = ""
 
 
 class Kept(Struct, frozen=True):

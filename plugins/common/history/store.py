@@ -38,9 +38,19 @@ class History:
         self._connection: sqlite3.Connection | None = None
 
     def add(self, reports: Iterable[Report], now_s: float) -> None:
-        """A report can come twice. An end replaces a start, and only the runner's own word replaces an end."""
+        """A report can come twice. An end replaces a start, and the clerk's guess replaces no end."""
         rows = [
-            (family_of(r.job), r.owner, r.job, r.began, r.run, r.ended is None, now_s, _encode(r), r.code is not None)
+            (
+                family_of(r.job),
+                r.owner,
+                r.job,
+                r.began,
+                r.run,
+                r.ended is None,
+                now_s,
+                _encode(r),
+                r.code is not None or r.blame == "host",
+            )
             for r in reports
         ]
         with self._transaction() as sql:
@@ -50,9 +60,11 @@ class History:
                 rows,
             )
 
-    def blame_host(self, job: str, run: int, why: str, now_s: float) -> None:
-        query = "SELECT report FROM attempts WHERE family = ? AND job = ? AND run = ? AND open"
-        unfinished = self._read(Report, query, family_of(job), job, run)
+    def blame_host(self, job: str, runs: range, why: str, now_s: float) -> None:
+        """For the attempts of these runs whose runner reported no end."""
+        query = "SELECT report FROM attempts WHERE family = ? AND job = ? AND run >= ? AND run < ?"
+        reports = self._read(Report, query, family_of(job), job, runs.start, runs.stop)
+        unfinished = [report for report in reports if report.code is None and report.blame != "host"]
         self.add(
             (msgspec.structs.replace(r, ended=now_s, blame="host", why=why, next="requeue") for r in unfinished), now_s
         )

@@ -17,6 +17,7 @@ AVOID_HOST_S = 60
 WARN_AT_SHARE = 0.8
 """Of the limits on retained files."""
 _LONGEST_BACK_OFF_S = 60
+_MOST_RESTARTS_FOR_PEERS = 10
 
 
 class Failure(NamedTuple):
@@ -75,6 +76,15 @@ def refusal(standing: Standing, rules: Rules) -> str:
 
 def may_keep_files(settings: Mapping[str, str]) -> bool:
     return settings["error_policy"] in ("retain", "restart") or settings["after_last_attempt"] == "retain"
+
+
+def blames_lost_peer(standing: Standing, rules: Rules, restarts: int) -> bool:
+    """Whether a wide job that failed while one of its hosts was unreachable is requeued for free.
+
+    The job may be what stalls its hosts, hence the cap. A policy that keeps files comes first: a requeue would not.
+    """
+    own_say = standing.retry_owner or may_keep_files(settings_in_force(standing, rules))
+    return standing.can_requeue and not own_say and restarts < _MOST_RESTARTS_FOR_PEERS
 
 
 def decide(failure: Failure, standing: Standing, rules: Rules) -> Decision:

@@ -40,6 +40,25 @@ class Run(Struct, frozen=True):
     """It has other hosts too."""
     lost_after_s: float | None = None
     """The wait that its owner asked for."""
+    elsewhere: str = ""
+    """Where the job is, if that is not the host that asked."""
+    ending: bool = False
+    """The scheduler is only waiting for it to go. If that is for a requeue, `number` is already the next start's."""
+
+
+class Duplicate(Struct, frozen=True):
+    """A start that a guard has ended because the scheduler had a later one."""
+
+    job: str
+    host: str
+    number: int | None
+    later: Run
+    overlap_s: float
+
+    @property
+    def text(self) -> str:
+        both = f"both ran for {self.overlap_s:.0f} s" if self.overlap_s else "they never ran at once"
+        return f"an old copy was still on {self.host} with the job on {self.later.elsewhere or self.host}; {both}"
 
 
 class Scene(Struct, frozen=True):
@@ -72,6 +91,8 @@ class Terms(Struct, frozen=True):
     unarmed: str = ""
     """Why this guard freezes nothing, and the fix."""
     observe: bool = False
+    unprobed: tuple[str, ...] = ()
+    """The watchers whose probe has never reached it. Silence tells them nothing."""
 
 
 class Stage(str, Enum):
@@ -97,6 +118,10 @@ class Verdict(Struct, frozen=True):
     """False if the scheduler's timer did the requeue."""
     rebooted: bool = False
     """The host came back with a new boot id, which proves these starts dead. It may name none."""
+    proved: bool = False
+    """An admin or the power state has said that the host is dead."""
+    watcher: str = ""
+    """The access point whose jobs it names, where there are several."""
 
     @property
     def labels(self) -> str:

@@ -35,6 +35,8 @@ _LAUNCH_S = 5
 """A launch that was sent during a cut can still arrive this long after it."""
 BRAKE_HOSTS = 3
 BRAKE_SHARE = 0.2
+FLAPS_FORGOTTEN_S = 3600
+"""A host that stays up this long starts afresh."""
 TOGETHER_S = 10
 """Silences that begin this close to each other count as one event."""
 
@@ -43,6 +45,9 @@ class Limits(Struct, frozen=True):
     min_wait_s: float
     max_wait_s: float
     wait_fraction: float
+    flap_wait_s: float = 60
+    max_flap_wait_s: float = 3600
+    max_lost_hosts: int = 4
 
 
 def job_wait_s(age_s: float, timer_s: float, limits: Limits, lost_after_s: float | None = None) -> float:
@@ -132,6 +137,11 @@ def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: f
 def brake_is_on(silent_hosts: int, all_hosts: int) -> bool:
     """Many hosts at once is more likely a switch, and their jobs are alive."""
     return silent_hosts > BRAKE_HOSTS and silent_hosts > BRAKE_SHARE * all_hosts
+
+
+def stay_out_s(earlier_losses: int, limits: Limits) -> float:
+    """For a host that is back. Its first loss costs it nothing."""
+    return min(limits.flap_wait_s * 2.0 ** min(earlier_losses - 1, 30), limits.max_flap_wait_s) if earlier_losses else 0
 
 
 def hold_after_s(timer_s: float) -> float:

@@ -9,6 +9,9 @@ from ..durations import show_duration
 from .records import Run, Scene, Stage, Terms, Verdict
 from .timing import Limits, job_wait_s, longest_wait_s
 
+_ROUNDING_S = 2
+"""Schedulers count in whole seconds."""
+
 
 class Move(Struct, frozen=True):
     runs: tuple[Run, ...]
@@ -35,6 +38,8 @@ def judge_silence(
     stay = ""
     for run in scene.runs:
         wait_s = terms.waits.of(run.job)
+        if run.ending and wait_s is None:
+            wait_s = terms.waits.default_s
         if run.pinned or wait_s is None:
             stay = f"job {run.label} is left to the scheduler's timer: {run.pinned or 'its guard does not freeze it'}"
         else:
@@ -50,6 +55,21 @@ def judge_silence(
     return Move(runs, f"no lease and no TCP answer for {show_duration(silence_s)}")
 
 
+def judge_death(scene: Scene, proof: str) -> Move | Leave:
+    """For a host that is known to be off. Nothing there can run twice, so nothing waits."""
+    runs = tuple(run for run in scene.runs if not run.pinned)
+    return Move(runs, proof) if runs and not scene.excuse else Leave(scene.excuse or "it runs no job that can move")
+
+
+def is_superseded(known: Run | None, age_s: float, now: Run, has_younger_twin: bool) -> bool:
+    """Whether `now`, the scheduler's word on a job, proves that a start of this age on a worker is an old copy."""
+    if not (now.elsewhere or has_younger_twin):
+        return False
+    if known:
+        return now.number > known.number
+    return now.number > 0 and not now.pinned and now.age_s + _ROUNDING_S < age_s
+
+
 class Fate(Enum):
     RUN = "run"
     FREEZE = "freeze"
@@ -60,12 +80,12 @@ def fate_of_start(job: str | None, number: int | None, verdicts: Iterable[Verdic
     """What the verdicts on a host mean for a start there. Its job and number are None while they are unknown."""
     fate = Fate.RUN
     for verdict in verdicts:
-        if verdict.stage in (Stage.ASKED, Stage.CLEARED):
+        if verdict.stage is Stage.ASKED or (verdict.stage is Stage.CLEARED and job is None):
             continue
         if job is None:
             fate = Fate.FREEZE
-        elif any(run.job == job and (number is None or number <= run.number) for run in verdict.runs):
-            if verdict.stage is Stage.DROPPED:
+        elif any(run.job == job and (number is None or number + run.ending <= run.number) for run in verdict.runs):
+            if verdict.stage in (Stage.DROPPED, Stage.CLEARED):  # a launch can arrive late
                 return Fate.KILL
             fate = Fate.FREEZE
     return fate

@@ -6,6 +6,8 @@ import ctypes
 import os
 import time
 
+from ..signals import libc, wait_for_signal
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
@@ -19,7 +21,6 @@ _TITLE = b"mulligan"
 _DELIVERY_S = 0.05
 _KILL_S = 30
 _ALL = signal.valid_signals()
-_libc = ctypes.CDLL(None)
 
 
 class Job:
@@ -29,7 +30,7 @@ class Job:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
         self._witnesses: list[_Witness] = []
         self.program = command[0]
-        self.pid = 0
+        self.pid = self._input_at = 0
         self.status: int | None = None
         """As `wait` gives it."""
         self.start_error = 0
@@ -38,8 +39,9 @@ class Job:
 
     def start(self, environment: Mapping[str, str], pid_variable: str = "") -> None:
         if not self.pid:
-            _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             _retitle()
+        self._rewind_input()
         self._post_witnesses()
         session = os.getsid(0) == os.getpid()
         errors, error_pipe = os.pipe()
@@ -95,7 +97,7 @@ class Job:
                 return False
             for pid in children:
                 _kill(pid, signal.SIGKILL)
-            signal.sigtimedwait({signal.SIGCHLD}, 0.01)
+            wait_for_signal({signal.SIGCHLD}, 0.01)
             self._reap()
         return True
 
@@ -104,12 +106,18 @@ class Job:
         self._dismiss_witnesses()
         if os.WIFSIGNALED(status):
             number = os.WTERMSIG(status)
-            _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # our core would overwrite the job's
+            libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # our core would overwrite the job's
             if number != signal.SIGKILL:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
             os.kill(os.getpid(), number)
         os._exit(exit_code(status))
+
+    def _rewind_input(self) -> None:
+        try:
+            self._input_at = os.lseek(0, self._input_at, os.SEEK_SET if self.pid else os.SEEK_CUR)
+        except OSError:
+            return  # not a file
 
     def _reap(self) -> int | None:
         try:
@@ -190,10 +198,12 @@ def read_text(path: str) -> str:
 
 
 def _next_signal(deadline_s: float) -> int:
-    while caught := signal.sigtimedwait(_ALL, min(max(deadline_s - time.monotonic(), 0), 1e8)):
-        if caught.si_pid != os.getpid():  # not the SIGPIPE or SIGXFSZ of a write of our own
-            return caught.si_signo
-    return 0
+    while True:
+        number, sender = wait_for_signal(_ALL, deadline_s - time.monotonic())
+        if number and sender != os.getpid():  # not the SIGPIPE or SIGXFSZ of a write of our own
+            return number
+        if not number and time.monotonic() >= deadline_s:
+            return 0
 
 
 def _kill(pid: int, number: int) -> None:
@@ -215,7 +225,7 @@ def _children() -> list[int]:
 
 def _retitle() -> None:
     """So that the job's `killall python` or `pgrep -f` of its own script does not find the runner."""
-    _libc.prctl(_PR_SET_NAME, _TITLE, 0, 0, 0)
+    libc.prctl(_PR_SET_NAME, _TITLE, 0, 0, 0)
     start, end = map(int, _stat("self")[45:47] or (0, 0))
     if end - start > len(_TITLE):
         ctypes.memmove(start, _TITLE.ljust(end - start, b"\0"), end - start)

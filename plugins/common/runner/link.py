@@ -41,11 +41,14 @@ class Link(Protocol):
     def pick_up(self) -> None:
         """Bring back the files and the output of earlier runs. Raises OSError if that fails."""
 
-    def unrunnable(self, error: str) -> bool:
-        """The job's program could not be started. True if the scheduler deals with that in a way of its own."""
+    def unrunnable(self, error: str) -> int | None:
+        """The job's program could not be started. Returns a status, if the scheduler has its own way with that."""
 
     def passes_on(self, status: int) -> bool:
         """This status is a word between the job and the scheduler, and no failure."""
+
+    def lost_peer(self, since_s: float) -> str:
+        """Another of the job's hosts that has been unreachable since then, on the wall clock."""
 
     def note_attempt(self, attempt: int) -> int:
         """Store the number of the next attempt. Returns a safe number to judge this one by."""
@@ -55,6 +58,9 @@ class Link(Protocol):
 
     def end_for_limit(self, decision: Decision, stop: Callable[[], None]) -> float:
         """Have the job told to stop, by the scheduler or else with `stop`. Returns the seconds that it gets."""
+
+    def places_at_risk(self) -> list[Files]:
+        """Where files would be left if the scheduler killed the runner as it saves them at the time limit."""
 
     def save(self) -> Files: ...
 

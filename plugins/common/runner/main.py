@@ -49,7 +49,7 @@ class Runner:
 
     def record(self, **fields: object) -> None:
         seat = self.seat
-        place = {"job": seat.label, "owner": seat.owner, "host": seat.host, "run": seat.run}
+        place = {"job": seat.label, "owner": seat.owner, "schedd": seat.schedd, "host": seat.host, "run": seat.run}
         tell(**place, attempt=seat.attempt, began=self.began_s, **fields)
 
     @property

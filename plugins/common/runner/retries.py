@@ -16,12 +16,14 @@ from ..policy.attempts import (
     Decision,
     Failure,
     Step,
+    blames_lost_peer,
     decide,
     may_keep_files,
     settings_in_force,
 )
 from ..sizes import show_size
 from . import trees
+from .clerk_client import tell
 from .job import exit_code
 from .link import Files, Look
 from .seat import say
@@ -64,8 +66,12 @@ class Retries:
         seat = self._seat
         if self._job.signals & seat.stop_signals and not self.stopping:
             # Asked now, because the scheduler may kill the runner together with a job that takes its time.
-            self.stopping, seat.limit_at_s = True, None
-            if self._look(signalled=True).timed_out:
+            look = self._look(signalled=True)
+            if look.interrupted:
+                self.stopping, seat.limit_at_s = True, None
+            else:  # its owner's own signal
+                self._job.signals -= seat.stop_signals
+            if look.timed_out:
                 self._meet_time_limit()
         if seat.limit_at_s and time.time() >= seat.limit_at_s:
             left_s = self._look().left_s
@@ -80,16 +86,25 @@ class Retries:
     def follow(self, status: int, out_of_memory: bool) -> bool:
         """After an attempt. True if another is to run here."""
         seat, job, link = self._seat, self._job, self.link
-        if job.start_error and link.unrunnable(why := f"cannot run {job.program}: {os.strerror(job.start_error)}"):
+        why = f"cannot run {job.program}: {os.strerror(job.start_error)}"
+        if job.start_error and (held := link.unrunnable(why)):
             self._record(status, "job", why, "retain")
-            return False
-        look = self._look(signalled=bool(job.signals & seat.stop_signals))
+            self._runner.exit(held)
+        signalled = bool(job.signals & seat.stop_signals)
+        peer = link.lost_peer(self._runner.began_s) if status and not signalled else ""
+        look = self._look(signalled)
         if look.interrupted and not look.timed_out:
             self._record(status, "scheduler", look.interrupted, "")
             return False
         limit = TIME_LIMIT if look.timed_out else MEMORY_LIMIT if out_of_memory else ""
         if not limit and (status == 0 or link.passes_on(status)):
             self._record(status, *(("scheduler", "it left a checkpoint", "") if status else ("", "", "end")))
+            return False
+        if peer and not limit and blames_lost_peer(look.standing, seat.rules, seat.run):
+            why = f"{_show_status(status)}, but {peer} was unreachable meanwhile"
+            say(f"{why}. It is queued again, and spends no attempt.")
+            self._record(status, "host", why, "requeue")
+            link.give_back("requeue", why, status)
             return False
         decision = self._decide(Failure(seat.attempt, exit_code(status), limit))
         cause = limit or _show_status(status)
@@ -118,6 +133,10 @@ class Retries:
         decision = self._decide(Failure(self._seat.attempt, 128 + signal.SIGTERM, TIME_LIMIT))
         if decision.step == "end":
             return
+        for files in self.link.places_at_risk() if decision.keep_files else ():
+            self._record_files(files)
+            if files.stranded:
+                say(f"{TIME_LIMIT}. If saving its files is cut short, it is held, and they stay in {files.path} here.")
         grace_s = self.link.end_for_limit(decision, lambda: self._job.send(signal.SIGTERM))
         self._job.wait(grace_s)
         self._job.kill_all()
@@ -161,7 +180,7 @@ class Retries:
         what = "It is queued again." if step == "requeue" else f"It is held. Go on with: mulligan resume {seat.label}"
         say(f"{self._headline(cause, decision)} {self._show_files(files)}{what}")
         kept = {"files": files.path, "root": files.root, "stranded": bool(files.stranded), "log": _error_file()}
-        kept["cleared"] = not decision.keep_files
+        kept["cleared"] = not files.root
         self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next=step, **kept)
         if last_status := link.give_back(step, f"attempt {seat.attempt} failed: {why}", status or _FAILED):
             self._runner.exit(last_status)
@@ -173,6 +192,10 @@ class Retries:
         if cleared := step == "end" and self._seat.rerun:
             self.link.discard()
         self._runner.record(ended=time.time(), code=exit_code(status), blame=blame, why=why, next=step, cleared=cleared)
+
+    def _record_files(self, files: Files) -> None:
+        seat, place = self._seat, {"files": files.path, "root": files.root, "stranded": bool(files.stranded)}
+        tell(job=seat.label, owner=seat.owner, schedd=seat.schedd, host=seat.host, log=_error_file(), **place)
 
     def _headline(self, cause: str, decision: Decision) -> str:
         return f"attempt {self._seat.attempt} failed on {self._seat.host}: {cause}; {decision.reason}."

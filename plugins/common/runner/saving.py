@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from ..sizes import show_size
 from . import trees
 from .job import read_text
+from .removal import remove
 
 _MODES = "modes.json"
 """Beside the scratch: the real modes of what had to be made readable to be copied."""
@@ -22,30 +23,34 @@ def is_empty(holder: str) -> bool:
     return not os.path.isdir(f"{holder}/scratch")
 
 
-def save_to_folder(holder: str, folder: str, most_bytes: int) -> str:
-    """Returns the copy's path. The last copy stays until this one is whole."""
+def save_to_folder(holder: str, folder: str, most_bytes: int, number: int = 1) -> str:
+    """Returns the path of the copy, which gets at least this number. The last copy stays until this one is whole."""
     with _readable(holder, most_bytes):
         with suppress(FileExistsError):
             os.mkdir(folder, 0o700)
         older = _copies(folder)
-        draft, copy = f"{folder}/draft", f"{folder}/{max(older, default=0) + 1}"
-        trees.remove(draft)
+        draft, copy = f"{folder}/draft", f"{folder}/{max(max(older, default=0) + 1, number)}"
+        remove(draft)
         try:
             os.mkdir(draft)
             call("cp", "--archive", "--one-file-system", "--", f"{holder}/scratch", f"{holder}/{_MODES}", draft)
             os.rename(draft, copy)
         except OSError:
-            trees.remove(draft if older else folder)
+            remove(draft if older else folder)
             raise
-    for number in older:
-        trees.remove(f"{folder}/{number}")
+    for old in older:
+        remove(f"{folder}/{old}")
     return f"{copy}/scratch"
 
 
+def last_copy(folder: str) -> int:
+    return max(_copies(folder), default=0) if os.path.lexists(folder) else 0
+
+
 def restore_from_folder(holder: str, folder: str) -> None:
-    if os.path.lexists(folder) and (copies := _copies(folder)):
+    if number := last_copy(folder):
         with _replacing(holder):
-            call("cp", "--archive", "--no-target-directory", "--", f"{folder}/{max(copies)}", holder)
+            call("cp", "--archive", "--no-target-directory", "--", f"{folder}/{number}", holder)
             os.chmod(holder, 0o700)
 
 
@@ -94,6 +99,6 @@ def _readable(holder: str, most_bytes: int) -> Iterator[None]:
 
 @contextmanager
 def _replacing(holder: str) -> Iterator[None]:
-    trees.remove(f"{holder}/scratch")
+    remove(f"{holder}/scratch")
     yield
     trees.lock_again(f"{holder}/scratch", json.loads(read_text(f"{holder}/{_MODES}") or "{}"))

@@ -24,6 +24,7 @@ class Seat:
     stop_signals: frozenset[int]
     owner = ""
     """Its name, where the job may run as another user."""
+    schedd = ""
     attempt = 1
     rerun = False
     """An earlier run may have left attempts or files."""

@@ -1,0 +1,23 @@
+"""`mulligan host lost`."""
+
+from pathlib import Path
+
+import click
+
+from ..common.errors import MulliganError, NoAnswer
+from ..common.failover.watchers import Watchers
+from .host import open_host
+
+
+def declare_lost(folder: Path, typed: str) -> None:
+    setup, _, _ = open_host(folder)
+    if not setup.config.failover.enabled or setup.config.observe:
+        raise MulliganError("Failover is off, or only observes, so mulligan moves no job. See `mulligan doctor`.")
+    troubles = []
+    for name, watcher in Watchers(setup).by_name.items():
+        try:
+            click.echo(f"{name}: {watcher.declare_lost(typed.strip())}")
+        except NoAnswer as error:
+            troubles.append(f"{name}: {str(error).partition('503: ')[2] or error}")
+    if troubles:
+        raise MulliganError("; ".join(troubles) + ".")

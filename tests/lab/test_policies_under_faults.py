@@ -1,0 +1,93 @@
+"""Error policies while the scheduler is away, or cuts their work short."""
+
+import time
+
+from mulligan.drill.lab import wait_for
+from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, saved_files
+
+KEEP = 'echo "run $MULLIGAN_ATTEMPT"; touch "$MULLIGAN_SCRATCH/$MULLIGAN_ATTEMPT"; '
+
+
+def test_a_job_that_fails_while_the_scheduler_is_away_keeps_its_policy(boot, scheduler):
+    cluster = boot_for_policies(boot, scheduler)
+    head, body = cluster.head, f"{KEEP}pause; {FAIL_ONCE}"
+    ways = [[]] if scheduler == "slurm" else [[], [TRANSFER]]
+    retained = [Task(cluster, body, "", *way) for way in ways]
+    requeued = [Task(cluster, body, "error_policy=requeue", *way) for way in ways]
+    for task in retained:
+        task.wait_for_run()
+        task.mulligan("set", "error_policy=retain")
+    for task in requeued:
+        task.wait_for_run()
+    head.run(*(["scontrol", "shutdown", "slurmctld"] if scheduler == "slurm" else ["condor_off", "-fast", "-schedd"]))
+    time.sleep(3)
+    for task in (*retained, *requeued):
+        task.go()
+    time.sleep(20)
+    cluster.start_scheduler(head) if scheduler == "slurm" else head.run("condor_on", "-schedd")
+    time.sleep(3)
+    for task in retained:
+        task.wait_until_retained()
+        task.mulligan("resume")
+    assert [(task.result(), task.runs[1][2:]) for task in retained] == [(0, ["1"])] * len(ways)
+    assert [(task.result(), task.attempts, "run 1" in task.output) for task in requeued] == [(0, [1, 2], True)] * len(
+        ways
+    )
+
+
+def test_scratch_and_output_outlast_slurms_quirks(boot):
+    cluster = boot_for_policies(boot, "slurm")
+    crashed = Task(cluster, f'{KEEP}srun true; pause; srun ls "$MULLIGAN_SCRATCH/1"', "", "--nodelist=n1")
+    crashed.wait_for_run()
+    time.sleep(1)
+    next(p for p in cluster.hosts["n1"].processes("slurmd") if p.cmdline()[0] == "slurmd").kill()
+    cluster.start_scheduler(cluster.hosts["n1"])
+    time.sleep(2)
+    crashed.go()
+    assert crashed.result() == 0
+
+    wide = Task(cluster, f"""srun sh -c 'touch "$MULLIGAN_SCRATCH/x"' && {FAIL_ONCE}""", "error_policy=requeue", "-N2")
+    named = Task(cluster, KEEP + FAIL_ONCE, "error_policy=requeue", "-wn1", "--output=/shared/%N-%J-%t.log")
+    cluster.head.run("mkdir", "/shared/work", user="user1")
+    homeless = Task(cluster, f"{KEEP}rm -r $PWD; mkdir $PWD; {FAIL_ONCE}", "error_policy=restart", "-D/shared/work")
+    steps = f"if {FAIL_ONCE}; then srun --het-group=1 true; else srun --het-group=1 sleep 777 & sleep 2; false; fi"
+    parts = Task(cluster, f"{steps} && touch /shared/parts", "error_policy=restart", "-N1", ":", "-N1")
+    assert [(task.result(), task.attempts) for task in (wide, named, homeless)] == [(0, [1, 2])] * 3
+    (log,) = cluster.lab.shared.glob("n1-*.log")
+    assert "run 1" in log.read_text()
+    wait_for((cluster.lab.shared / "parts").exists, f"the second attempt: {parts.output}")
+
+
+def test_a_quick_rerun_never_skips_the_sites_prolog(boot):
+    cluster = boot_for_policies(boot, "slurm", extra="Prolog=/bin/true")
+    narrow, wide = (Task(cluster, FAIL_ONCE, "error_policy=requeue", nodes) for nodes in ("-N1", "-N2"))
+    assert narrow.result(30) == 0
+    time.sleep(5)
+    assert (wide.attempts, wide.explain()["detail"]) == ([1], "BeginTime")
+
+
+def test_a_save_that_slurm_cuts_short_leaves_the_job_held_and_its_owner_told(boot):
+    cluster = boot_for_policies(boot, "slurm", extra="KillWait=3")
+    for worker in cluster.workers:
+        slow = (
+            '#!/bin/sh\ncase "$*" in *draft) [ -e /shared/quick ] || exec sleep 99;; esac\nexec /usr/bin/cp.real "$@"\n'
+        )
+        worker.run("cp", "/usr/bin/cp", "/usr/bin/cp.real")
+        worker.write("/usr/bin/cp", slow, mode="755")
+    task = Task(
+        cluster, f"{KEEP}[ $MULLIGAN_ATTEMPT = 1 ] && pause; [ $MULLIGAN_ATTEMPT = 3 ]", "error_policy=restart", "-t1"
+    )
+    story = task.wait_until_retained()
+    assert "If saving its files is cut short" in task.output
+    first = task.hosts[0]
+    assert first in [files["host"] for files in story["files"]]
+
+    # Files that are stranded on one host must not replace those that a later run has saved.
+    (cluster.lab.shared / "quick").touch()
+    task.mulligan("set", "error_policy=retain")
+    for runs, change in ((2, f"excnodelist={first}"), (3, f"excnodelist= reqnodelist={first}")):
+        cluster.head.run("scontrol", "update", f"jobid={task.id}", *change.split())
+        task.mulligan("resume")
+        task.wait_until_retained(runs) if runs == 2 else task.wait_for_run(runs)
+    assert (task.result(), task.runs[2][1:]) == (0, [first, "2"])
+    wait_for(lambda: not saved_files(cluster), "the files to go")
