@@ -97,6 +97,7 @@ def test_power_saving_and_planned_reboots_are_no_failures(boot):
     saving = (
         "SuspendProgram=/bin/true\nResumeProgram=/bin/true\nSuspendTime=9999\nSuspendTimeout=3\nRebootProgram=/bin/true"
     )
+    saving += "\nResumeTimeout=600\nSchedulerParameters=sched_interval=2\nSlurmctldParameters=power_save_interval=2"
     cluster = boot("slurm", workers=2, extra=saving, settings="failover:\n  flap_wait: 1h")
     job, worker = start(cluster, "--nodelist=n1")
     worker.cut_cable()
