@@ -17,7 +17,7 @@ import click
 
 from mulligan.common.runner import saving
 
-ROUNDS = 7
+ROUNDS = 3
 NO_LIMIT = 1 << 50
 
 

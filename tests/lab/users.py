@@ -6,6 +6,8 @@ import json
 from mulligan.drill.lab import wait_for
 
 QUICK_MATCHES = "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
+# A cycle that meets a stale ad would otherwise cost a job up to five minutes, as on stock.
+QUICK_MATCHES += "NEGOTIATOR_INTERVAL = 3\nSCHEDD_INTERVAL = 5\n"
 TRANSFER = "should_transfer_files = yes"
 FAIL_ONCE = '[ "$MULLIGAN_ATTEMPT" -gt 1 ]'
 _numbers = itertools.count(1)
