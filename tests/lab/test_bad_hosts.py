@@ -113,7 +113,7 @@ def test_power_saving_and_planned_reboots_are_no_failures(boot):
     cluster.each(cluster.workers, lambda host: host.power_off())
     wait_for(lambda: "POWERED_DOWN" in cluster.head.run("scontrol", "show", "node", "n1"), "it to be off", every_s=0.5)
     job = cluster.submit("--nodelist=n1")
-    wait_for(lambda: cluster.job_state(job) == "configuring", "Slurm to boot it", every_s=0.5)
+    wait_for(lambda: "POWERING_UP" in cluster.head.run("scontrol", "show", "node", "n1"), "its boot", every_s=0.5)
     time.sleep(13)  # a host of the lab boots with 10 s of uptime
     assert [event.kind for event in cluster.events()].count("verdict") == 1
     assert "mulligan" not in cluster.head.run("sinfo", "--list-reasons")
