@@ -93,7 +93,7 @@ class Cluster(ABC):
 
     def wait_until_armed(self) -> None:
         try:
-            wait_for(lambda: self.head.attempt("mulligan", "doctor").returncode == 0, "doctor to pass", 90, 0.5)
+            wait_for(lambda: self.head.attempt("mulligan", "doctor").returncode == 0, "doctor to pass", 90, 1)
         except LabError as error:
             raise LabError(f"{error}:\n{self.head.attempt('mulligan', 'doctor').stdout}") from None
 

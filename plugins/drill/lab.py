@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,7 +22,8 @@ from ..common.errors import MulliganError
 from ..common.failover.cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
 from ..common.failover.processes import kill, uptime_s
 from ..common.rendering import render
-from .image import ENVIRONMENT, HOME, SITE_PACKAGES, VENV, need_programs
+from .image import ENVIRONMENT, HOME, need_programs
+from .package import add_bytecode, install_package
 
 Found = TypeVar("Found")
 _JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
@@ -102,21 +102,11 @@ class Lab:
         """What every host has on top of the image: each other's names, and the mulligan that is running now."""
         layer = self.folder / "layer"
         install_package(layer)
+        add_bytecode(layer, self.image)
         names = "".join(f"{host.address} {name}.drill {name}\n" for name, host in self.hosts.items())
         (layer / "etc").mkdir()
         (layer / "etc/hosts").write_text(f"127.0.0.1 localhost\n{names}")
         (layer / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
-
-
-def install_package(root: Path) -> None:
-    """Copies this very mulligan into a root made from the image."""
-    ignore = shutil.ignore_patterns("__pycache__")
-    for package, place in (("mulligan", "mulligan"), ("mulligan.templates", "mulligan/templates")):
-        shutil.copytree(str(files(package)), root / SITE_PACKAGES / place, ignore=ignore, dirs_exist_ok=True)
-    command = root / "usr/local/bin/mulligan"
-    command.parent.mkdir(parents=True, exist_ok=True)
-    command.write_text(f'#!/bin/sh\nexec /{VENV}/bin/python -Im mulligan "$@"\n')
-    command.chmod(0o755)
 
 
 class Host:
@@ -243,6 +233,7 @@ def _configure_network(pid: int, commands: Sequence[str]) -> None:
 
 
 def _kill(group: Cgroup) -> None:
+    group.freeze()  # or a daemon could see its child die, and record that, before its own turn came
     for pid in group.pids():
         kill(pid)
     for member in group.family():

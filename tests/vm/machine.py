@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.drill.image import ENVIRONMENT, VENV, need_programs
-from mulligan.drill.lab import install_package
+from mulligan.drill.package import install_package
 
 from .disk import ensure_disk
 
