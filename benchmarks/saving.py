@@ -17,7 +17,7 @@ import click
 
 from mulligan.common.runner import saving
 
-ROUNDS = 3
+ROUNDS = 5
 NO_LIMIT = 1 << 50
 
 

@@ -2,7 +2,7 @@
 
 from ..common.config import Config
 from ..common.door import Door
-from ..common.scheduler import Jobs, Queue, Repairs, Site, Worker
+from ..common.scheduler import Gate, Jobs, Queue, Repairs, Site, Worker
 
 
 def open_queue(config: Config, door: Door) -> Queue:
@@ -33,6 +33,17 @@ def open_jobs(config: Config, door: Door) -> Jobs:
     from ..condor.jobs import CondorJobs
 
     return CondorJobs(door)
+
+
+def open_gate(config: Config, door: Door, host: str = "") -> Gate:
+    """This host's, unless another is named and the scheduler lets it be reached from here."""
+    if config.scheduler == "slurm":
+        from ..slurm.gate import SlurmGate
+
+        return SlurmGate(door, host)
+    from ..condor.gate import CondorGate
+
+    return CondorGate(door)
 
 
 def open_repairs(config: Config, door: Door) -> Repairs | None:

@@ -11,6 +11,10 @@ from ..common.errors import MulliganError
 from ..common.paths import CONFIG_DIR
 from ..common.policy.attributes import ATTRIBUTES, POLICIES
 
+_SCENARIOS = (
+    *("power-loss", "cut-cable", "controller-outage", "ticket-1985", "chaos"),
+    *("black-hole", "goes-bad", "black-hole-separate-jobs", "broken-arrays", "short-jobs", "sweep"),
+)
 _job = click.argument("job")
 _json = click.option("--json", "as_json", is_flag=True, help="For programs.")
 
@@ -125,6 +129,44 @@ def lost(folder: Path, name: str) -> None:
     declare_lost(folder, name)
 
 
+@host.command()
+@click.argument("name")
+@click.option("--reason", default="", help="Shown by the scheduler.")
+@click.pass_obj
+def disable(folder: Path, name: str, reason: str) -> None:
+    """Give this worker no new jobs. Those that run there finish."""
+    from .host_gate import disable_host
+
+    _need_root()
+    disable_host(folder, name, reason)
+
+
+@host.command()
+@click.argument("name")
+@click.pass_obj
+def enable(folder: Path, name: str) -> None:
+    """Undo mulligan's disabling of this worker, and clear its count of failures."""
+    from .host_gate import enable_host
+
+    _need_root()
+    enable_host(folder, name)
+
+
+@main.group()
+def alert() -> None:
+    """Email and Slack."""
+
+
+@alert.command("test")
+@click.pass_obj
+def test_alert(folder: Path) -> None:
+    """On the controller: send a message on each channel, and show its answer."""
+    from .alert import send_test
+
+    _need_root("reads secrets that only root may read")
+    sys.exit(0 if send_test(folder) else 1)
+
+
 def _attribute_help() -> str:
     entries = (
         f"{a.name}: {a.meaning}. Write {a.expects}. Default: {a.default or 'none'}." for a in ATTRIBUTES.values()
@@ -167,11 +209,7 @@ def explain(folder: Path, job: str, as_json: bool) -> None:
 
 
 @main.command()
-@click.argument(
-    "scenario",
-    type=click.Choice(["power-loss", "cut-cable", "controller-outage", "ticket-1985", "chaos"], False),
-    default="power-loss",
-)
+@click.argument("scenario", type=click.Choice(_SCENARIOS, False), default="power-loss")
 @click.option("--scheduler", type=click.Choice(["slurm", "condor"], False), help="Only this one.  [default: both]")
 @click.option("--stock", is_flag=True, help="Without mulligan. A recovery then takes 10 to 55 minutes.")
 @click.option(

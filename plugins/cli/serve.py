@@ -26,7 +26,8 @@ def serve_host(folder: Path) -> None:
         for name in roles.services(setup.config)
     }
     RUN_DIR.mkdir(mode=0o755, exist_ok=True)  # every HTCondor command reads the bar file in it
-    STATE_DIR.mkdir(mode=0o700, exist_ok=True)
+    STATE_DIR.mkdir(exist_ok=True)
+    STATE_DIR.chmod(0o711)  # and the gate file in this one. All else in it is private
     lock = os.open(RUN_DIR / "serve.lock", os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -13,7 +13,8 @@ from ..common import audit
 from ..common.config import Config, Setup
 from ..common.door import Door
 from ..common.errors import MulliganError
-from .adapters import open_jobs, open_queue, open_repairs, open_worker
+from ..common.paths import WORKER_MARK
+from .adapters import open_gate, open_jobs, open_queue, open_repairs, open_worker
 
 CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
 
@@ -33,7 +34,8 @@ def _main(role: str, folder: str) -> None:
     elif role == "clerk":
         from ..common.history.clerk_service import run_clerk
 
-        run_clerk(setup, open_jobs(config, door))
+        watched = config.self_disable and WORKER_MARK.exists()
+        run_clerk(setup, open_jobs(config, door), open_gate(config, door) if watched else None)
     else:
         from ..common.failover.watcher_service import run_watcher
 

@@ -7,25 +7,14 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from .alerts.settings import Alerts, check_alerts
+from .config_values import BadValue, Bytes, Seconds
 from .paths import CONFIG_DIR
 from .policy.timing import LEASE_S, Limits
 
 SHORTEST_NATIVE_LEASE_S = 60
 LONGEST_NATIVE_LEASE_S = 65533  # the most that SlurmdTimeout holds
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9_.-]{0,251}[a-z0-9])?", re.IGNORECASE)
-
-
-class Seconds(float):
-    """A duration, written with its unit."""
-
-
-class Bytes(float):
-    """A size, written with its unit."""
-
-
-class BadValue(ValueError):
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key}: {problem}")
 
 
 class Ports(Struct, frozen=True):
@@ -94,6 +83,17 @@ class Jobs(JobRules, frozen=True):
     history_for: Seconds = Seconds(30 * 86400)
 
 
+class Hosts(Struct, frozen=True):
+    rule: Literal["evidence", "plain", "off"] = "evidence"
+    max_consecutive_failures: int = 3
+    max_disabled: str = "20%"
+    second_opinions: bool = True
+    mounts: tuple[str, ...] = ()
+    health_command: str = ""
+    probe_timeout: Seconds = Seconds(30)
+    probation: Seconds | None = None
+
+
 class Config(Struct, frozen=True):
     scheduler: Literal["slurm", "condor"]
     controller: str
@@ -101,6 +101,8 @@ class Config(Struct, frozen=True):
     mode: Literal["enforce", "observe"] = "enforce"
     jobs: Jobs = field(default_factory=Jobs)
     failover: Failover = field(default_factory=Failover)
+    hosts: Hosts = field(default_factory=Hosts)
+    alerts: Alerts = field(default_factory=Alerts)
     slurm: NativeTuning = field(default_factory=NativeTuning)
     condor: NativeTuning = field(default_factory=NativeTuning)
 
@@ -117,6 +119,10 @@ class Config(Struct, frozen=True):
         """Some job gets one."""
         scoped = (*self.jobs.partitions.values(), *self.jobs.groups.values())
         return not self.observe and (self.jobs.runner is not False or any(rules.runner for rules in scoped))
+
+    @property
+    def self_disable(self) -> bool:
+        return self.runner and self.hosts.rule != "off"
 
     @property
     def scratch_folder(self) -> str:
@@ -148,6 +154,8 @@ def check_config(config: Config) -> None:
     _check_store(config.failover)
     _check_remedies(config.failover)
     _check_waits(config.failover)
+    _check_hosts(config.hosts)
+    check_alerts(config.alerts)
     for name, tuning in (("slurm", config.slurm), ("condor", config.condor)):
         if tuning.lease is None:
             continue
@@ -190,12 +198,28 @@ def _check_remedies(failover: Failover) -> None:
         raise BadValue("failover.stuck_after", "would end healthy Epilogs. Set 5s or more")
     if failover.watchdog and not failover.watchdog.startswith("/"):
         raise BadValue("failover.watchdog", "write the device's path, such as /dev/watchdog")
-    try:
-        words = shlex.split(failover.power_command)
-    except ValueError:
-        raise BadValue("failover.power_command", "close its quotes") from None
-    if words and "{host}" not in failover.power_command:
+    if _words("failover.power_command", failover.power_command) and "{host}" not in failover.power_command:
         raise BadValue("failover.power_command", "put {host} where the worker's name belongs")
+
+
+def _check_hosts(hosts: Hosts) -> None:
+    if not 1 <= hosts.max_consecutive_failures <= 25:
+        raise BadValue("hosts.max_consecutive_failures", "write a number from 1 to 25")
+    if not re.fullmatch(r"[0-9]{1,9}|(100|[0-9]{1,2}(\.[0-9]+)?) ?%", hosts.max_disabled):
+        raise BadValue("hosts.max_disabled", "write a number of hosts, such as 5, or a share, such as 20%")
+    if any(not mount.startswith("/") for mount in hosts.mounts):
+        raise BadValue("hosts.mounts", "write each mount point's full path")
+    for name, value in (("probe_timeout", hosts.probe_timeout), ("probation", hosts.probation)):
+        if value is not None and value < 1:
+            raise BadValue(f"hosts.{name}", "is too short. Set 1s or more")
+    _words("hosts.health_command", hosts.health_command)
+
+
+def _words(key: str, command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        raise BadValue(key, "close its quotes") from None
 
 
 def _check_waits(failover: Failover) -> None:

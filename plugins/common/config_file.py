@@ -9,7 +9,8 @@ import msgspec
 import yaml
 from msgspec import inspect as schema
 
-from .config import BadValue, Bytes, Config, Setup, check_config
+from .config import Config, Setup, check_config
+from .config_values import BadValue, Bytes
 from .durations import parse_duration
 from .errors import MulliganError
 from .job_rules import check_jobs

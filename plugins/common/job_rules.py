@@ -4,7 +4,8 @@ import os
 import re
 from typing import TYPE_CHECKING, Any, cast
 
-from .config import BadValue, Config, JobRules
+from .config import Config, JobRules
+from .config_values import BadValue
 from .policy.attempts import Standing, refusal
 from .policy.attributes import ATTRIBUTES, POLICIES
 

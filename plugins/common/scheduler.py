@@ -6,7 +6,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from .failover.processes import Process
 from .history.records import Errand, JobView
+from .policy.blame import Strike
 from .policy.records import Run, Scene, Start, Verdict
 from .roles import Roles
 
@@ -113,6 +115,41 @@ class Jobs(Protocol):
         """The accounts that run other users' jobs on this host."""
 
     def runs_here(self, job: str) -> bool: ...
+
+
+class End(Struct, frozen=True):
+    """How a job ended on this host. Code 0 is a success."""
+
+    strike: Strike
+    workdir: str = ""
+    unlaunched: bool = False
+    """The scheduler did not get as far as running it."""
+
+
+class Gate(Protocol):
+    """Whether a worker takes new jobs. The scheduler holds that, so an admin's own commands work on it too."""
+
+    reaches_any_host: bool
+
+    @property
+    def host(self) -> str:
+        """The scheduler's name for it."""
+
+    def reason(self) -> str:
+        """Why it takes none, whoever decided so. Empty if it takes jobs."""
+
+    def close(self, reason: str) -> None: ...
+
+    def open(self) -> None: ...
+
+    def is_supervisor(self, process: Process, job: str, run: int) -> bool:
+        """Whether this is the daemon that starts a job. If so, that job's runner speaks for it, and `ends` does not."""
+
+    def ends(self, successes: bool) -> list[End]:
+        """The successes and failures since the last call. Successes can be left out unless they are asked for."""
+
+    def scratch_folders(self) -> list[str]:
+        """Where the scheduler itself gives jobs room."""
 
 
 class Finding(Struct, frozen=True):

@@ -24,3 +24,7 @@ def read_ad(text: str) -> dict[str, str]:
         name, _, value = line.partition(" = ")
         ad[name.lower()] = value[1:-1].replace('\\"', '"') if value[:1] == '"' else value
     return ad
+
+
+def is_one_of_many(ad: dict[str, str]) -> bool:
+    return ad.get("procid", "0") != "0" or ad.get("totalsubmitprocs", "1") != "1"

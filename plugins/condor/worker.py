@@ -21,11 +21,11 @@ class CondorWorker:
         self._door = door
         self._address_file = Path(setting(door, "STARTD_ADDRESS_FILE"))
         dump = door.read(["condor_config_val", "-expand", "-dump", "EXECUTE"])
-        self._execute = set(re.findall(r"^(?:STARTD\.)?(?:SLOT\w+_)?EXECUTE *= *(/.*)$", dump, re.I | re.M))
+        self.execute_folders = set(re.findall(r"^(?:STARTD\.)?(?:SLOT\w+_)?EXECUTE *= *(/.*)$", dump, re.I | re.M))
         self._starts: dict[tuple[int, float], Start] = {}
 
     def identity(self) -> tuple[str, int]:
-        address = self._address()
+        address = self.address()
         names = query(self._door, ["condor_status", "-direct", address], ["splitSlotName(Name)[1]"])
         if not names or not (port := re.search(r":(\d+)[?>]", address)):
             raise NoAnswer("the startd has no slot yet")
@@ -34,7 +34,7 @@ class CondorWorker:
     def starts(self) -> list[Start]:
         """A starter makes dir_PID in the execute folder before it runs anything."""
         starts = {}
-        for folder in self._execute:
+        for folder in self.execute_folders:
             with suppress(FileNotFoundError):
                 for name in os.listdir(folder):
                     starter = read_process(int(name[4:])) if re.fullmatch(r"dir_\d{1,9}", name) else None
@@ -44,7 +44,7 @@ class CondorWorker:
         return list(starts.values())
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
-        argv = ["condor_status", "-direct", self._address(), "-constraint", "JobId =!= undefined"]
+        argv = ["condor_status", "-direct", self.address(), "-constraint", "JobId =!= undefined"]
         rows = query(self._door, argv, ["Name", job_identity("JobId")])
         jobs = {name.partition("@")[0]: job for name, job in rows}
         # A starter that is still there after the query had that slot during it.
@@ -54,14 +54,14 @@ class CondorWorker:
         """The claim would outlive its job by a whole lease. Only the bindings can vacate one slot."""
         if slots := [_slot(start) for start in killed if _is_alive(start)]:
             host, _ = self.identity()
-            argv = [sys.executable, "-Im", f"{__package__}.vacate", self._address(), *(f"{s}@{host}" for s in slots)]
+            argv = [sys.executable, "-Im", f"{__package__}.vacate", self.address(), *(f"{s}@{host}" for s in slots)]
             self._door.change(argv, "end the old copies' claims")
 
     def unstick(self, after_s: float) -> list[str]:
         """The startd bounds a job's clean-up itself."""
         return []
 
-    def _address(self) -> str:
+    def address(self) -> str:
         try:
             return self._address_file.read_text().partition("\n")[0]
         except FileNotFoundError:

@@ -15,7 +15,7 @@ from ..failover.notebook import Notebook
 from ..failover.watchers import Watchers
 from ..paths import STATE_DIR
 from ..roles import controller_name
-from ..scheduler import Jobs
+from ..scheduler import Gate, Jobs
 from .chores import do_as
 from .clerk import Clerk
 from .outbox import Outbox, Unsent
@@ -29,7 +29,7 @@ _UNCLAIMED_S = 300
 _ASK_SCHEDULER_S = 600
 
 
-def run_clerk(setup: Setup, jobs: Jobs) -> None:
+def run_clerk(setup: Setup, jobs: Jobs, gate: Gate | None) -> None:
     config, stop, watchers = setup.config, catch_stop_signals(), Watchers(setup)
     # Each access point keeps its own jobs' history. Slurm's controllers stand in for each other.
     names = config.controllers if config.scheduler == "condor" else config.controllers[:1]

@@ -15,6 +15,8 @@ from .removal import remove
 _MODES = "modes.json"
 """Beside the scratch: the real modes of what had to be made readable to be copied."""
 _COPY_S = 6 * 3600
+_RECORDS = "--record-size=256K"
+"""tar's usual 10 KiB makes a large file take three times as long."""
 
 
 def is_empty(holder: str) -> bool:
@@ -56,13 +58,13 @@ def restore_from_folder(holder: str, folder: str) -> None:
 
 def save_to_archive(holder: str, archive: str, most_bytes: int) -> None:
     with _readable(holder, most_bytes):
-        options = ["--sparse", "--one-file-system", "--format=posix"]
+        options = ["--sparse", "--one-file-system", "--format=posix", _RECORDS]
         call("tar", "--create", *options, f"--file={archive}", f"--directory={holder}", "scratch", _MODES)
 
 
 def restore_from_archive(holder: str, archive: str) -> None:
     with _replacing(holder):
-        options = ["--preserve-permissions", "--delay-directory-restore", "--warning=no-timestamp"]
+        options = ["--preserve-permissions", "--delay-directory-restore", "--warning=no-timestamp", _RECORDS]
         call("tar", "--extract", *options, f"--file={archive}", f"--directory={holder}")
 
 

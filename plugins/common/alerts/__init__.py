@@ -1,0 +1,1 @@
+"""Email and Slack alerts."""

@@ -1,0 +1,128 @@
+"""Whether this startd takes new jobs, and how its jobs end."""
+
+import os
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from functools import cached_property
+from typing import BinaryIO
+
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.failover.processes import Process, ProcessTable
+from ..common.files import replace_file
+from ..common.paths import RUN_DIR, STATE_DIR
+from ..common.policy.blame import Strike
+from ..common.scheduler import End
+from .job_ad import is_one_of_many, read_ad
+from .tools import number, setting
+from .worker import CondorWorker
+
+REASON = "MulliganReason"
+GATE_FILES = (STATE_DIR / "gate.conf", RUN_DIR / "gate.conf")
+"""The startd's config includes both. The first outlasts a reboot, and the second works on a full or dying disk."""
+_CONFIRM_S = 5
+_MOST_JOBS = 2000
+_BANNER = re.compile(rb"^\*\*\* .*\n", re.MULTILINE)
+
+
+class CondorGate:
+    reaches_any_host = False
+
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._vouched: deque[tuple[str, int]] = deque(maxlen=_MOST_JOBS)
+        self._history: BinaryIO | None = None
+        self._partial = b""
+        self._began_s = time.time()
+
+    @cached_property
+    def host(self) -> str:
+        return CondorWorker(self._door).identity()[0]
+
+    def reason(self) -> str:
+        for file in reversed(GATE_FILES):
+            with suppress(FileNotFoundError):
+                return file.read_text().partition('"')[2].rpartition('"')[0]
+        return ""
+
+    def close(self, reason: str) -> None:
+        self._set(re.sub(r"[^\w .,:;()/@+=%'-]", "?", reason, flags=re.ASCII), "give it no new job")
+
+    def open(self) -> None:
+        self._set("", "give it jobs again")
+
+    def is_supervisor(self, process: Process, job: str, run: int) -> bool:
+        if (starter := process.is_daemon("condor_starter")) and (job, run) not in self._vouched:
+            self._vouched.append((job, run))
+        return starter
+
+    def ends(self, successes: bool) -> list[End]:
+        """From the startd's history, which no job can write."""
+        ends = []
+        for ad in (read_ad(text.decode(errors="replace")) for text in self._new_ads()):
+            job = f"{number(ad.get('clusterid', ''))}.{number(ad.get('procid', ''))}"
+            run = number(ad.get("jobcurrentstartdate", ""))
+            if (job, run) in self._vouched:
+                self._vouched.remove((job, run))
+            elif ad.get("jobuniverse") == "5" and ("jobpid" not in ad or "OF_ITS_OWN_ACCORD" in ad.get("toe", "")):
+                ends.append(_end(ad, job, run))
+        return [end for end in ends if end.strike.ended_s >= self._began_s]
+
+    def scratch_folders(self) -> list[str]:
+        return sorted(CondorWorker(self._door).execute_folders)
+
+    def _set(self, reason: str, why: str) -> None:
+        def write() -> None:
+            with suppress(OSError):
+                replace_file(GATE_FILES[0], text)
+            replace_file(GATE_FILES[1], text)
+
+        text = f'{REASON} = "{reason}"\n'.encode()
+        self._door.act(str(GATE_FILES[0]), why, write)
+        if self._door.dry_run or not ProcessTable().daemons("condor_startd"):
+            return
+        # By its address: the collector may be out of reach, and is not needed.
+        startd = ["-addr", CondorWorker(self._door).address()]
+        self._door.change(["condor_reconfig", *startd], why)
+        deadline_s = time.monotonic() + _CONFIRM_S
+        while setting(self._door, REASON, "-startd") != f'"{reason}"':
+            if time.monotonic() > deadline_s:
+                raise NoAnswer(f"the startd does not read {GATE_FILES[1]}. Run `mulligan install` here")
+            time.sleep(0.02)
+
+    @cached_property
+    def _history_file(self) -> str:
+        return setting(self._door, "STARTD_HISTORY")
+
+    def _new_ads(self) -> list[bytes]:
+        data = self._partial + (self._history.read() if self._history else b"")
+        with suppress(FileNotFoundError):
+            status = os.stat(self._history_file)
+            if not self._history or not os.path.samestat(status, os.fstat(self._history.fileno())):
+                if self._history:
+                    self._history.close()
+                self._history = open(self._history_file, "rb")  # noqa: SIM115
+                if status.st_mtime < self._began_s:
+                    self._history.seek(0, os.SEEK_END)
+                data += self._history.read()
+        *ads, self._partial = _BANNER.split(data)
+        return ads
+
+
+def _end(ad: dict[str, str], job: str, run: int) -> End:
+    unlaunched, signal = "jobpid" not in ad, number(ad.get("exitsignal", "")) if ad.get("exitbysignal") == "true" else 0
+    # The times are in whole seconds.
+    ended_s = min(number(ad.get("completiondate", "")) + 0.999, time.time())
+    strike = Strike(
+        job=job,
+        owner=ad.get("owner", ""),
+        ended_s=ended_s,
+        code=1 if unlaunched else 128 + signal if signal else number(ad.get("exitcode", "")),
+        many=is_one_of_many(ad),
+        ran_s=0 if unlaunched else number(ad.get("jobduration", "").partition(".")[0]),
+        run=run,
+        schedd=ad.get("globaljobid", "").partition("#")[0],
+    )
+    return End(strike, ad.get("iwd", ""), unlaunched)

@@ -1,0 +1,127 @@
+"""Whether a Slurm node takes new jobs, and how its jobs end."""
+
+import os
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.failover.processes import Process
+from ..common.marked_rows import Row
+from ..common.paths import RUN_DIR
+from ..common.policy.blame import Strike
+from ..common.scheduler import End
+from .controller import RESTING, Controller, Node
+from .squeue import list_jobs
+from .worker import node_name
+
+ENDS_FILE = RUN_DIR / "ends"
+"""The Epilog adds a line for each job: its id, and `code:signal`."""
+LAUNCH_FAILED = "0:53"
+_FIELDS = (
+    *("JobID", "JobArrayID", "State", "UserName", "BatchFlag", "NumNodes"),
+    *("RestartCnt", "exit_code", "StartTime", "EndTime", "WorkDir"),
+)
+_MOST_JOBS = 2000
+_NEW_FILE_AT = 100_000
+_SETTLE_S = 60
+
+
+class SlurmGate:
+    reaches_any_host = True
+
+    def __init__(self, door: Door, host: str = "") -> None:
+        self._door, self._controller, self._host = door, Controller(door), host
+        self._vouched: deque[str] = deque(maxlen=_MOST_JOBS)
+        self._unsettled: deque[tuple[str, float]] = deque(maxlen=_MOST_JOBS)
+        self._read_to = 0
+
+    @cached_property
+    def host(self) -> str:
+        if not (name := self._host or node_name(self._door)):
+            raise NoAnswer("slurmd does not run")
+        return name
+
+    def reason(self) -> str:
+        node = self._node()
+        return node.reason or "no reason is given" if node.flags & {"DRAIN", "FAIL", "DOWN"} else ""
+
+    def close(self, reason: str) -> None:
+        if resting := self._node().flags & RESTING:
+            raise NoAnswer(f"Slurm has {self.host} as {min(resting)}, and a drain would upset its power saving")
+        self._update("state=drain", f"reason={reason}", why="give it no new job")
+
+    def open(self) -> None:
+        if "DOWN" in self._node().flags:
+            raise NoAnswer(f"{self.host} is down. It can be enabled once it is back")
+        self._update("state=undrain", why="give it jobs again")
+
+    def is_supervisor(self, process: Process, job: str, run: int) -> bool:
+        title = re.fullmatch(r"slurmstepd: \[(\d+)\.batch\]", process.arguments[0].strip())
+        if not (title and process.is_daemon("slurmstepd")):
+            return False
+        if title[1] not in self._vouched:
+            self._vouched.append(title[1])
+        return True
+
+    def ends(self, successes: bool) -> list[End]:
+        """The Epilog sees a cancel as a success, and a time limit as a failure, so slurmctld is asked."""
+        for job, _, code in (line.partition(" ") for line in self._new_lines()):
+            if job in self._vouched:
+                self._vouched.remove(job)
+            elif code != "0:0" or successes or self._unsettled:
+                self._unsettled.append((job, time.monotonic() + _SETTLE_S))
+        ends = []
+        for _ in range(len(self._unsettled)):
+            job, until_s = self._unsettled.popleft()
+            rows = [
+                row for row in list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={job}") if row["JobID"] == job
+            ]
+            for row in rows:
+                if row["State"] == "COMPLETING" and time.monotonic() < until_s:
+                    self._unsettled.append((job, until_s))
+                elif row["State"] in ("COMPLETED", "FAILED") and (row["BatchFlag"] != "0" and row["NumNodes"] == "1"):
+                    ends.append(_end(row))
+        return ends
+
+    def scratch_folders(self) -> list[str]:
+        return []
+
+    def _new_lines(self) -> list[str]:
+        with open(os.open(ENDS_FILE, os.O_CREAT | os.O_RDONLY, 0o600), "rb") as file:
+            if self._read_to > _NEW_FILE_AT:
+                with suppress(OSError):
+                    os.close(os.open(draft := Path(f"{ENDS_FILE}.new"), os.O_CREAT | os.O_TRUNC, 0o600))
+                    draft.rename(ENDS_FILE)
+            file.seek(self._read_to)
+            text = file.read().decode()
+            replaced = os.fstat(file.fileno()).st_nlink == 0
+        self._read_to = 0 if replaced else self._read_to + len(text)
+        return text.splitlines()
+
+    def _node(self) -> Node:
+        if not (node := self._controller.node(self.host)):
+            raise NoAnswer(f"Slurm has no node {self.host}")
+        return node
+
+    def _update(self, *settings: str, why: str) -> None:
+        self._door.change(["scontrol", "update", f"nodename={self.host}", *settings], why)
+
+
+def _end(row: Row) -> End:
+    code, signal = map(int, row["exit_code"].split(":"))
+    # The time is in whole seconds.
+    strike = Strike(
+        job=row["JobArrayID"],
+        owner=row["UserName"],
+        ended_s=min(int(row["EndTime"]) + 0.999, time.time()),
+        code=128 + signal if signal else code,
+        many="_" in row["JobArrayID"],
+        ran_s=int(row["EndTime"]) - int(row["StartTime"]),
+        run=int(row["RestartCnt"]),
+    )
+    return End(strike, row["WorkDir"], unlaunched=row["exit_code"] == LAUNCH_FAILED)
