@@ -1,3 +1,3 @@
-from .cli.main import main
+from .cli.entry import main
 
-main(prog_name="mulligan")
+main()

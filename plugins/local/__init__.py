@@ -1,0 +1,1 @@
+"""`mulligan run`: the runner on a machine with no scheduler."""
