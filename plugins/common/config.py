@@ -95,7 +95,7 @@ class Hosts(Struct, frozen=True):
 
 
 class Config(Struct, frozen=True):
-    scheduler: Literal["slurm", "condor"]
+    scheduler: Literal["slurm", "condor", "deadline"]
     controller: str
     other_controllers: tuple[str, ...] = ()
     mode: Literal["enforce", "observe"] = "enforce"
