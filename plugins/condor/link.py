@@ -18,7 +18,7 @@ from typing import Any
 from ..common.policy.attempts import AVOID_HOST_S, Decision, Standing, Step
 from ..common.policy.attributes import valid_settings
 from ..common.runner import saving
-from ..common.runner.clerk_client import ask, tell
+from ..common.runner.clerk_client import ask
 from ..common.runner.job import read_text
 from ..common.runner.link import SPOOL, Files, Look
 from ..common.runner.removal import remove
@@ -42,6 +42,8 @@ class CondorLink:
         self._checkpoints = self._transfers and seat.ad.get("transfercheckpoint") == job_ad.ARCHIVE
         self._may_checkpoint = self._checkpoints
         self._limit_at_s, self._began_s = seat.limit_at_s, time.time()
+        self._spool_stands = False
+        """It has files from an earlier run, which no empty checkpoint may replace until they are saved or given up."""
         self._spare = ""
         """The scratch, out of the sandbox until the spool is known to have it."""
 
@@ -69,9 +71,10 @@ class CondorLink:
             return  # the starter has restarted it in place, after a checkpoint of its own
         if os.path.exists(seat.archive):
             if os.path.getsize(seat.archive):
+                self._spool_stands = True
                 saving.restore_from_archive(seat.holder, seat.archive)
             os.unlink(seat.archive)
-        if retain_dir and job_ad.FAILURES.lower() in self._ad and not os.path.isdir(retain_dir):
+        if retain_dir and attempt_of(self._ad) > 1 and not os.path.isdir(retain_dir):
             raise OSError(f"{retain_dir} is missing")
         if self._folder:
             saving.restore_from_folder(seat.holder, self._folder)
@@ -108,7 +111,7 @@ class CondorLink:
         return []
 
     def save(self) -> Files:
-        seat, most = self._seat, self._seat.site["retain_size"]
+        seat, most, self._spool_stands = self._seat, self._seat.site["retain_size"], False
         if saving.is_empty(seat.holder):
             self.discard()
             return Files()
@@ -129,6 +132,7 @@ class CondorLink:
         return Files(SPOOL, SPOOL)
 
     def discard(self) -> None:
+        self._spool_stands = False
         if self._folder:
             remove(self._folder)
 
@@ -138,7 +142,7 @@ class CondorLink:
             return None
         self._tell_why(step, why + (f". Go on with: mulligan resume {seat.label}" * (step == "retain")))
         status = job_ad.VERDICT_SIGNALS[step]
-        if not self._checkpoints:
+        if not self._checkpoints or self._spool_stands:
             return status
         # Even with no files: the checkpoint also takes the output so far to the next host.
         try:
@@ -162,7 +166,7 @@ class CondorLink:
         seat, deadline_s, waited = self._seat, time.monotonic() + _PATIENCE_S, False
         while True:
             try:
-                answer = ask(ask="job", job=seat.label, owner=seat.owner, schedd=seat.schedd)
+                answer = ask(ask="job", **seat.identity)
                 time.sleep(_RECONNECT_S * waited)
                 return answer
             except OSError as error:
@@ -214,21 +218,10 @@ def finish_leaving(seat: CondorSeat) -> int:
     if spare := farewell["spare"]:
         arrived = False
         with suppress(OSError):
-            arrived = (
-                ask(ask="job", job=seat.label, owner=seat.owner, schedd=seat.schedd)["spooled_bytes"]
-                == farewell["bytes"]
-            )
+            arrived = ask(ask="job", **seat.identity)["spooled_bytes"] == farewell["bytes"]
         if arrived:
             remove(spare)
         else:
             say(f"the spool may not have the job's files, so they also stay in {spare}/scratch on {seat.host}.")
-            tell(
-                job=seat.label,
-                owner=seat.owner,
-                schedd=seat.schedd,
-                host=seat.host,
-                files=f"{spare}/scratch",
-                root=spare,
-                stranded=True,
-            )
+            seat.tell(files=f"{spare}/scratch", root=spare, stranded=True)
     return int(farewell["status"])

@@ -8,7 +8,7 @@ import time
 from ..common.policy.rules import rules_for
 from ..common.runner.job import read_text
 from ..common.runner.seat import Seat
-from .job_ad import ARCHIVE, FAILURES, MARK, read_ad
+from .job_ad import ARCHIVE, FAILURES, MARK, NEXT, is_one_of_many, read_ad
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _LONGEST_LEAD_S = 30
 class CondorSeat(Seat):
     # A job chooses the signals that it gets for a hold, a removal and an eviction.
     stop_signals = frozenset(range(1, 32)) - {_SIGCHLD, _SIGCONT}
+    second_opinions = True
 
     def __init__(self, site: Snapshot, environment: dict[str, str]) -> None:
         super().__init__(site, environment)
@@ -31,6 +32,7 @@ class CondorSeat(Seat):
         # Read now: a job may empty its sandbox.
         self.chirp_config = read_text(environment.get("_CONDOR_CHIRP_CONFIG", ""))
         self.schedd = ad.get("globaljobid", "").partition("#")[0]
+        self.many = is_one_of_many(ad)
         self.host = os.uname().nodename
         self.run = int(ad.get("jobcurrentstartdate", 0))
         self.rules = rules_for(site, "", ad.get("acctgroup", ""))
@@ -42,7 +44,9 @@ class CondorSeat(Seat):
         """Left for the runner that the starter starts in our place after a checkpoint."""
         # condor_ssh_to_job's sshd comes through the wrapper too, beside a job that has processes.
         self.watched = MARK.lower() in ad and self.rules["runner"] and not self._is_visitor()
-        self.rerun = FAILURES.lower() in ad or "numholdsbyreason" in ad or os.path.exists(self.count)
+        self.rerun = bool({FAILURES.lower(), NEXT.lower(), "numholdsbyreason"} & ad.keys()) or os.path.exists(
+            self.count
+        )
         starts_s = {"allowedjobduration": int(ad.get("shadowbday", self.run)), "allowedexecuteduration": time.time()}
         limits = [(start_s, int(ad[name])) for name, start_s in starts_s.items() if ad.get(name, "").isdigit()]
         # The shadow holds a job at any moment past its limit, and then no file can be saved.
@@ -51,6 +55,10 @@ class CondorSeat(Seat):
 
     def _is_visitor(self) -> bool:
         return any(os.path.exists(f"/proc/{pid}") for pid in self.environment.get("_CONDOR_JOB_PIDS", "").split())
+
+    def owners_error_file(self) -> str:
+        ad = self.ad
+        return os.path.join(ad.get("origiwd", ad["iwd"]), ad.get("originalerr", ad.get("err", "")))
 
     def farewell_status(self) -> int | None:
         if not self.watched or not os.path.exists(self.farewell):

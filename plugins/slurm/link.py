@@ -197,7 +197,8 @@ class SlurmLink:
         if int(row["RestartCnt"]) != self._seat.run:
             return Look(standing, attempt, "it was requeued or preempted")
         if row["State"] not in ACTIVE:
-            return Look(standing, attempt, "it was cancelled or preempted", timed_out=row["Reason"] == "TimeLimit")
+            timed_out = row["Reason"] == "TimeLimit"
+            return Look(standing, attempt, "it was cancelled or preempted", timed_out, overtaken=not timed_out)
         if row["PreemptTime"][:1].isdigit():
             return Look(standing, attempt, "it was preempted")
         return Look(standing, attempt, left_s=self._left_s(row["TimeLeft"]))

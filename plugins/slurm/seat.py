@@ -36,6 +36,8 @@ class SlurmSeat(Seat):
         self.label = (
             f"{environment['SLURM_ARRAY_JOB_ID']}_{environment['SLURM_ARRAY_TASK_ID']}" if in_array else self.id
         )
+        self.many = in_array and environment.get("SLURM_ARRAY_TASK_COUNT") != "1"
+        self.second_opinions = environment.get("SLURM_JOB_NUM_NODES") == "1" and "SLURM_HET_SIZE" not in environment
         self.host = environment["SLURMD_NODENAME"]
         self.run = int(environment.get("SLURM_RESTART_COUNT", 0))
         self.rerun = self.run > 0

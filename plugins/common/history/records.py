@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ..policy.attempts import Standing
+from ..policy.attempts import AVOID_HOST_S, SECOND_OPINION_WAIT_S, Standing
 
 JobId = Annotated[str, Meta(pattern=r"\A[0-9]{1,10}([_.][0-9]{1,10})?\Z")]
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -41,6 +41,15 @@ class Report(Struct, frozen=True, omit_defaults=True):
     cleared: bool = False
     """It has deleted the files that it had saved."""
     schedd: Name = ""
+    many: bool = False
+    """It is one of many from one submission."""
+    second_opinion: bool = False
+    spent: bool = False
+    """It has no attempt left."""
+    overtaken: bool = False
+    """The scheduler had this run as over while it still ran."""
+    vouched: bool = False
+    """The clerk has seen that the sender is the process that the scheduler started for a job."""
 
 
 class Kept(Struct, frozen=True):
@@ -91,6 +100,13 @@ class Errand(Struct, frozen=True):
     """The hosts that its owner had excluded, once ours is added to them."""
     limit: str = ""
     """The limit that killed its runner, once the scheduler has said so."""
+    second_opinion: bool = False
+    overtaken: bool = False
+
+    @property
+    def avoid_s(self) -> float:
+        """How long it waits for another host."""
+        return SECOND_OPINION_WAIT_S if self.second_opinion else AVOID_HOST_S
 
 
 class Story(Struct, frozen=True):
@@ -116,6 +132,8 @@ class JobView(Struct, frozen=True):
     run: int = 0
     limit: str = ""
     """The limit that it is held for."""
+    unlaunched: bool = False
+    """The scheduler has failed or held it because its host could not start it."""
 
 
 def family_of(job: str) -> str:

@@ -14,10 +14,14 @@ Step = Literal["end", "restart", "requeue", "retain"]
 TIME_LIMIT, MEMORY_LIMIT = "it reached its time limit", "it ran out of memory"
 AVOID_HOST_S = 60
 """How long a requeued job waits for a host other than the one that it failed on."""
+QUICK_S = 10
+"""A job that fails within this can get a second opinion."""
+SECOND_OPINION_WAIT_S = 3600
 WARN_AT_SHARE = 0.8
 """Of the limits on retained files."""
 _LONGEST_BACK_OFF_S = 60
-_MOST_RESTARTS_FOR_PEERS = 10
+MOST_FREE_RUNS = 10
+"""A job may be what makes its hosts fail."""
 
 
 class Failure(NamedTuple):
@@ -44,6 +48,8 @@ class Decision(NamedTuple):
     delay_s: float = 0
     quiet: bool = False
     """No one asked for anything but the scheduler's usual end."""
+    spent: bool = False
+    """It has no attempt left."""
 
 
 def settings_in_force(standing: Standing, rules: Rules) -> dict[str, str]:
@@ -81,10 +87,17 @@ def may_keep_files(settings: Mapping[str, str]) -> bool:
 def blames_lost_peer(standing: Standing, rules: Rules, restarts: int) -> bool:
     """Whether a wide job that failed while one of its hosts was unreachable is requeued for free.
 
-    The job may be what stalls its hosts, hence the cap. A policy that keeps files comes first: a requeue would not.
+    A policy that keeps files comes first: a requeue would not.
     """
     own_say = standing.retry_owner or may_keep_files(settings_in_force(standing, rules))
-    return standing.can_requeue and not own_say and restarts < _MOST_RESTARTS_FOR_PEERS
+    return standing.can_requeue and not own_say and restarts < MOST_FREE_RUNS
+
+
+def allows_second_opinion(code: int, standing: Standing, rules: Rules, has_progress: bool = False) -> bool:
+    """A second opinion starts over from what was last saved, so a job whose policy would keep newer files gets none."""
+    settings = settings_in_force(standing, rules)
+    refused = settings["max_attempts"] == "1" or _is_final(code, settings["no_retry_on"])
+    return standing.can_requeue and not (standing.retry_owner or refused or (has_progress and may_keep_files(settings)))
 
 
 def decide(failure: Failure, standing: Standing, rules: Rules) -> Decision:
@@ -103,7 +116,7 @@ def decide(failure: Failure, standing: Standing, rules: Rules) -> Decision:
 
 def _under_policy(failure: Failure, settings: Mapping[str, str]) -> Decision:
     policy, most = settings["error_policy"], int(settings["max_attempts"])
-    asked = f"error_policy is {policy}"
+    asked, spent = f"error_policy is {policy}", False
     if not failure.limit and _is_final(failure.code, settings["no_retry_on"]) and policy != "reclaim":
         last = f"{failure.code} is in no_retry_on"
     elif policy == "retain":
@@ -111,15 +124,15 @@ def _under_policy(failure: Failure, settings: Mapping[str, str]) -> Decision:
     elif policy == "reclaim":
         last = asked
     elif failure.attempt >= most:
-        last = f"max_attempts is {most}"
+        last, spent = f"max_attempts is {most}", True
     elif policy == "restart" and not failure.limit:
         delay_s = min(2 ** min(failure.attempt - 1, 10), _LONGEST_BACK_OFF_S)
         return Decision("restart", asked, keep_files=True, delay_s=delay_s)
     else:
         return Decision("requeue", asked, keep_files=policy == "restart")
     if settings["after_last_attempt"] == "retain":
-        return Decision("retain", f"{last}, and after_last_attempt is retain", keep_files=True)
-    return Decision("end", last, quiet=policy == "reclaim")
+        return Decision("retain", f"{last}, and after_last_attempt is retain", keep_files=True, spent=spent)
+    return Decision("end", last, quiet=policy == "reclaim", spent=spent)
 
 
 def _is_final(code: int, no_retry_on: str) -> bool:

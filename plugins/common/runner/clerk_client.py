@@ -10,13 +10,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 SOCKET = "/run/mulligan/clerk"
-_ANSWER_S = 8
+_ANSWER_S = 15
+_LOOK_S = 1
 
 
 def tell(**fields: object) -> None:
-    """It never waits. Without a clerk, the history has a gap and the job goes on."""
+    """Without a clerk, the history has a gap and the job goes on."""
     try:
-        _send(fields, timeout_s=0).close()
+        connection = _send(fields, timeout_s=0)
+        try:
+            if "ended" in fields:  # the clerk believes an end only from a process that it can look at
+                connection.settimeout(_LOOK_S)
+                connection.recv(1)
+        finally:
+            connection.close()
     except OSError:
         return
 

@@ -19,6 +19,8 @@ class Look(NamedTuple):
     timed_out: bool = False
     left_s: float | None = None
     """Until the runner should act on the time limit."""
+    overtaken: bool = False
+    """The scheduler has this very run as over. That is a cancel, or else it took another copy's end for this one's."""
 
 
 class Files(NamedTuple):

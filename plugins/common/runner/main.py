@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 
-from .clerk_client import tell
-from .job import Job
+from .job import Job, exit_code
 from .seat import say
 
 TYPE_CHECKING = False
@@ -48,9 +47,12 @@ class Runner:
             self.job.exit(status)
 
     def record(self, **fields: object) -> None:
-        seat = self.seat
-        place = {"job": seat.label, "owner": seat.owner, "schedd": seat.schedd, "host": seat.host, "run": seat.run}
-        tell(**place, attempt=seat.attempt, began=self.began_s, **fields)
+        self.seat.tell(attempt=self.seat.attempt, began=self.began_s, **fields)
+
+    def record_end(self, status: int, blame: str, why: str, step: str, **more: object) -> None:
+        if cleared := step == "end" and self.seat.rerun:
+            self.retries.link.discard()
+        self.record(ended=time.time(), code=exit_code(status), blame=blame, why=why, next=step, cleared=cleared, **more)
 
     @property
     def retries(self) -> Retries:
@@ -75,9 +77,7 @@ class Runner:
             assert job.status is not None
             in_job, fatal = (now > before for now, before in zip(seat.memory_kills(), kills, strict=True))
             if job.status == 0 and not fatal and not job.signals & seat.stop_signals:
-                if seat.rerun:
-                    self.retries.link.discard()
-                self.record(ended=time.time(), code=0, next="end", cleared=seat.rerun)
+                self.record_end(0, "", "", "end")
                 return
             if not self.retries.follow(job.status, out_of_memory=fatal or (in_job and job.status != 0)):
                 return

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 from ..durations import show_duration
 from ..policy.attempts import (
     MEMORY_LIMIT,
+    QUICK_S,
     TIME_LIMIT,
     WARN_AT_SHARE,
     Decision,
     Failure,
     Step,
+    allows_second_opinion,
     blames_lost_peer,
     decide,
     may_keep_files,
@@ -23,7 +25,7 @@ from ..policy.attempts import (
 )
 from ..sizes import show_size
 from . import trees
-from .clerk_client import tell
+from .clerk_client import ask
 from .job import exit_code
 from .link import Files, Look
 from .seat import say
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 
 _FAILED = 1 << 8
 """The status of exit code 1."""
-_SIZE_CHECK_S = 60
+_SIZE_CHECK_S, _ASK_AGAIN_S = 60, 600
 _SIZE_CHECK_COST = 0.001
 """The share of a core that measuring the scratch may take."""
 
@@ -43,7 +45,9 @@ class Retries:
         self._runner, self._seat, self._job = runner, runner.seat, runner.job
         self.link = runner.seat.link()
         self._standing = self.link.submitted()
+        self._record = runner.record_end
         self._size_check_s: float | None = 0
+        self._restarted = self._overtaken = False
         self.stopping = False
         """A stop signal has come, and has been looked into."""
 
@@ -86,10 +90,6 @@ class Retries:
     def follow(self, status: int, out_of_memory: bool) -> bool:
         """After an attempt. True if another is to run here."""
         seat, job, link = self._seat, self._job, self.link
-        why = f"cannot run {job.program}: {os.strerror(job.start_error)}"
-        if job.start_error and (held := link.unrunnable(why)):
-            self._record(status, "job", why, "retain")
-            self._runner.exit(held)
         signalled = bool(job.signals & seat.stop_signals)
         peer = link.lost_peer(self._runner.began_s) if status and not signalled else ""
         look = self._look(signalled)
@@ -101,11 +101,14 @@ class Retries:
             self._record(status, *(("scheduler", "it left a checkpoint", "") if status else ("", "", "end")))
             return False
         if peer and not limit and blames_lost_peer(look.standing, seat.rules, seat.run):
-            why = f"{_show_status(status)}, but {peer} was unreachable meanwhile"
-            say(f"{why}. It is queued again, and spends no attempt.")
-            self._record(status, "host", why, "requeue")
-            link.give_back("requeue", why, status)
-            return False
+            self._run_elsewhere(status, "host", f"{_show_status(status)}, but {peer} was unreachable meanwhile")
+        unrunnable = f"cannot run {job.program}: {os.strerror(job.start_error)}" if job.start_error else ""
+        if not limit and seat.second_opinions and (why := self._seek_second_opinion(status)):
+            why = f"{unrunnable or _show_status(status)} on {seat.host}, and {why}"
+            self._run_elsewhere(status, "", why, second_opinion=True)
+        if unrunnable and (held := link.unrunnable(unrunnable)):
+            self._record(status, "job", unrunnable, "retain")
+            self._runner.exit(held)
         decision = self._decide(Failure(seat.attempt, exit_code(status), limit))
         cause = limit or _show_status(status)
         if decision.step == "restart":
@@ -118,8 +121,34 @@ class Retries:
 
     def _look(self, signalled: bool = False) -> Look:
         look = self.link.look(signalled, patient=not self._job.pid or self._job.status is not None)
-        self._standing = look.standing
+        self._standing = standing = look.standing
+        if look.overtaken and standing.can_requeue and not standing.retry_owner and not self._overtaken:
+            self._overtaken = True
+            self._runner.record(overtaken=True)
         return look
+
+    def _seek_second_opinion(self, status: int) -> str:
+        """Tells the host of the failure. Returns why the job is to try another, if it is."""
+        seat, code, ran_s = self._seat, exit_code(status), time.time() - self._runner.began_s
+        has_progress = self._restarted or ran_s > QUICK_S
+        allowed = allows_second_opinion(code, self._standing, seat.rules, has_progress)
+        facts = {"code": code, "ran_s": ran_s, "workdir": seat.workdir(), "log": seat.owners_error_file()}
+        try:
+            opinion = ask(ask="opinion", **seat.identity, **facts, may_rerun=allowed)
+        except OSError:
+            return ""
+        if opinion["note"]:
+            say(opinion["note"])
+        return str(opinion["why"])
+
+    def _run_elsewhere(self, status: int, blame: str, why: str, second_opinion: bool = False) -> None:
+        """For a failure that may not be the job's own. Returns only if the scheduler does not take it back."""
+        what = "is queued again for a second opinion on another host" if second_opinion else "is queued again"
+        say(f"{why}. It {what}, and spends no attempt.")
+        self._job.kill_all()
+        self._record(status, blame, why, "requeue", second_opinion=second_opinion)
+        if last_status := self.link.give_back("requeue", why, status):
+            self._runner.exit(last_status)
 
     def _decide(self, failure: Failure) -> Decision:
         decision = decide(failure, self._standing, self._seat.rules)
@@ -155,7 +184,7 @@ class Retries:
             if look.interrupted:
                 return False
         self._seat.make_scratch()
-        self.stopping = False
+        self.stopping, self._restarted = False, True
         return True
 
     def _leave(self, status: int, cause: str, decision: Decision) -> None:
@@ -163,7 +192,7 @@ class Retries:
         if decision.step == "end":
             if not decision.quiet:
                 say(f"{self._headline(cause, decision)} The job ends.")
-            self._record(status, "job", why, "end")
+            self._record(status, "job", why, "end", spent=decision.spent)
             return
         ended_s, files, step = time.time(), Files(), decision.step
         self._job.kill_all()
@@ -179,8 +208,8 @@ class Retries:
             why += f"; saving its files failed: {files.stranded}"
         what = "It is queued again." if step == "requeue" else f"It is held. Go on with: mulligan resume {seat.label}"
         say(f"{self._headline(cause, decision)} {self._show_files(files)}{what}")
-        kept = {"files": files.path, "root": files.root, "stranded": bool(files.stranded), "log": _error_file()}
-        kept["cleared"] = not files.root
+        kept = {"files": files.path, "root": files.root, "stranded": bool(files.stranded), "log": seat.error_file()}
+        kept |= {"cleared": not files.root, "spent": decision.spent}
         self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next=step, **kept)
         if last_status := link.give_back(step, f"attempt {seat.attempt} failed: {why}", status or _FAILED):
             self._runner.exit(last_status)
@@ -188,14 +217,8 @@ class Retries:
         why += "; the scheduler did not take it back"
         self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next="end", **kept)
 
-    def _record(self, status: int, blame: str, why: str, step: str) -> None:
-        if cleared := step == "end" and self._seat.rerun:
-            self.link.discard()
-        self._runner.record(ended=time.time(), code=exit_code(status), blame=blame, why=why, next=step, cleared=cleared)
-
     def _record_files(self, files: Files) -> None:
-        seat, place = self._seat, {"files": files.path, "root": files.root, "stranded": bool(files.stranded)}
-        tell(job=seat.label, owner=seat.owner, schedd=seat.schedd, host=seat.host, log=_error_file(), **place)
+        self._seat.tell(files=files.path, root=files.root, stranded=bool(files.stranded), log=self._seat.error_file())
 
     def _headline(self, cause: str, decision: Decision) -> str:
         return f"attempt {self._seat.attempt} failed on {self._seat.host}: {cause}; {decision.reason}."
@@ -219,25 +242,21 @@ class Retries:
                 say(f"some snapshot_files could not be deleted: {error}")
 
     def _check_size(self) -> None:
-        if not may_keep_files(self._settings()):
-            self._size_check_s = None
-            return
+        """Whatever the policy was at first: `mulligan set` may have changed it, which is asked only near the limit."""
         began_s, size, most = time.process_time(), 0, self._seat.site["retain_size"]
         with suppress(OSError):
             size = trees.size_of(self._seat.scratch)
         self._size_check_s = time.time() + max(_SIZE_CHECK_S, (time.process_time() - began_s) / _SIZE_CHECK_COST)
         if size > WARN_AT_SHARE * most:
-            self._size_check_s = None
-            say(f"scratch holds {show_size(size)}. Past {show_size(most)}, it cannot be saved for another host.")
+            if not may_keep_files(self._settings()):
+                self._look()
+                self._size_check_s = max(self._size_check_s, time.time() + _ASK_AGAIN_S)
+            if may_keep_files(self._settings()):
+                self._size_check_s = None
+                say(f"scratch holds {show_size(size)}. Past {show_size(most)}, it cannot be saved for another host.")
 
 
 def _show_status(status: int) -> str:
     if os.WIFSIGNALED(status):
         return f"signal {os.WTERMSIG(status)} ({signal.strsignal(os.WTERMSIG(status))})"
     return f"exit code {os.WEXITSTATUS(status)}"
-
-
-def _error_file() -> str:
-    with suppress(OSError):
-        return os.readlink("/proc/self/fd/2")
-    return ""

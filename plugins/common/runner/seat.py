@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .clerk_client import tell
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..policy.rules import Rules, Snapshot
@@ -34,6 +36,10 @@ class Seat:
     """False leaves the job to the scheduler, with only a scratch."""
     broadcasts = False
     pid_variable = ""
+    second_opinions = False
+    """Its failure says something about this host, and another host could be tried."""
+    many = False
+    """It is one of many from one submission."""
 
     def __init__(self, site: Snapshot, environment: dict[str, str]) -> None:
         self.site, self.environment = site, environment
@@ -41,6 +47,31 @@ class Seat:
     @property
     def scratch(self) -> str:
         return f"{self.holder}/scratch"
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """As the clerk knows it."""
+        job = {"job": self.label, "owner": self.owner, "schedd": self.schedd, "many": self.many}
+        return {**job, "host": self.host, "run": self.run}
+
+    def tell(self, **fields: object) -> None:
+        tell(**self.identity, **fields)
+
+    def error_file(self) -> str:
+        try:
+            return os.readlink("/proc/self/fd/2")
+        except OSError:
+            return ""
+
+    def owners_error_file(self) -> str:
+        """Where its owner finds that once the job has ended."""
+        return self.error_file()
+
+    def workdir(self) -> str:
+        try:
+            return os.getcwd()
+        except OSError:
+            return ""
 
     def job_environment(self) -> dict[str, str]:
         return self.environment | {"MULLIGAN_SCRATCH": self.scratch, "MULLIGAN_ATTEMPT": str(self.attempt)}
