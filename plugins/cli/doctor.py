@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from ..common.alerts.channel import Deferred
+from ..common.alerts.sender import open_channels, open_wording
 from ..common.config import Setup
 from ..common.durations import show_duration
 from ..common.errors import NoAnswer
@@ -29,6 +31,8 @@ def examine(folder: Path) -> bool:
     findings = _check_services(setup, survey) + _check_workers(survey)
     if setup.config.runner and roles.worker:
         findings += review_worker(setup.config)
+    if roles.controller:
+        findings += _check_alerts(setup)
     try:
         review = site.review()
         findings += review.findings + _recovery_times(setup, review)
@@ -59,6 +63,19 @@ def _check_services(setup: Setup, survey: Survey) -> list[Finding]:
         findings.append(Finding(f"etcd: all {len(survey.member_troubles)} members answer"))
     fix = f"On {config.controller}, {_SERVE}; see its log. Open port {config.failover.ports.watcher}"
     findings.append(Finding(f"watcher: {survey.watcher_trouble or 'running'}", survey.watcher_trouble and fix))
+    return findings
+
+
+def _check_alerts(setup: Setup) -> list[Finding]:
+    """A trouble is a warning: failover does not depend on them."""
+    findings = []
+    for name, channel in open_channels(setup, open_wording(setup)).items():
+        try:
+            channel.check()
+            findings.append(Finding(f"alerts by {name}: set up. `mulligan alert test` sends one"))
+        except Deferred as error:
+            fix = "Correct that, and run `mulligan alert test`"
+            findings.append(Finding(f"alerts by {name}: {error}", fix, of_policies=True))
     return findings
 
 

@@ -1,4 +1,4 @@
-"""`python -m mulligan.cli.service guard|watcher|clerk FOLDER`: one of the processes that `serve` supervises.
+"""`python -m mulligan.cli.service guard|watcher|clerk|alerts FOLDER`: one of the processes that `serve` supervises.
 
 The config comes in the environment, as `serve` validated it, so that a restart does not depend on a later edit.
 """
@@ -14,7 +14,8 @@ from ..common.config import Config, Setup
 from ..common.door import Door
 from ..common.errors import MulliganError
 from ..common.paths import WORKER_MARK
-from .adapters import open_gate, open_jobs, open_queue, open_repairs, open_worker
+from ..common.roles import local_roles
+from .adapters import open_gate, open_jobs, open_queue, open_repairs, open_site, open_worker
 
 CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
 
@@ -36,9 +37,20 @@ def _main(role: str, folder: str) -> None:
 
         watched = config.self_disable and WORKER_MARK.exists()
         run_clerk(setup, open_jobs(config, door), open_gate(config, door) if watched else None)
+    elif role == "alerts":
+        from ..common.alerts.checkup import Checkup
+        from ..common.alerts.raising import SPOOL_DIR
+        from ..common.alerts.sender import run_sender
+
+        roles = local_roles(config, WORKER_MARK.exists())
+        name, site = roles.controller or config.controller, open_site(config, door)
+        run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), site.workers).examine)
     else:
+        from ..common.alerts.raising import SPOOL_DIR, start_spooling
         from ..common.failover.watcher_service import run_watcher
 
+        if config.alerts.enabled:
+            start_spooling(SPOOL_DIR)
         run_watcher(setup, open_queue(config, door), open_jobs(config, door), open_repairs(config, door))
 
 

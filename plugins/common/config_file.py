@@ -9,6 +9,7 @@ import msgspec
 import yaml
 from msgspec import inspect as schema
 
+from .alerts.settings import SECRET_FIX
 from .config import Config, Setup, check_config
 from .config_values import BadValue, Bytes
 from .durations import parse_duration
@@ -18,6 +19,11 @@ from .sizes import parse_size
 
 MAX_BYTES = 64 * 1024
 _CASELESS = ("controller", "other_controllers", "failover.lease_hosts")
+_WEBHOOK = re.compile(rb"hooks\.slack(-gov)?\.com/\w+/\w+/\w+/\w{16}", re.IGNORECASE)
+_SECRET_KEYS = {
+    **dict.fromkeys(("password", "pass", "passwd"), "password_file"),
+    **dict.fromkeys(("webhook", "webhook_url", "url", "http", "https"), "webhook_file"),
+}
 
 
 def load_setup(folder: Path) -> Setup:
@@ -36,6 +42,9 @@ def load_setup(folder: Path) -> Setup:
 def parse_config(content: bytes, source: str) -> Config:
     if len(content) > MAX_BYTES:
         raise MulliganError(f"{source}: larger than {MAX_BYTES // 1024} KiB. Is it the right file?")
+    if pasted := _WEBHOOK.search(content):
+        line = content.count(b"\n", 0, pasted.start()) + 1
+        raise MulliganError(f"{source}: line {line} holds a Slack webhook. {SECRET_FIX} as alerts.slack.webhook_file.")
     try:
         # Nodes, not values: YAML would turn a host named `no` into False, and hide a repeated key.
         root = yaml.compose(content, yaml.SafeLoader)
@@ -46,7 +55,8 @@ def parse_config(content: bytes, source: str) -> Config:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = "Write `key: value`, indent with spaces, and close each quote and bracket."
-        raise MulliganError(f"{source}: line {line} is not YAML: {error.problem}. {fix}") from None
+        problem = re.sub(r"(alias|handle) .*", r"\1", error.problem or "")  # the rest may be a password
+        raise MulliganError(f"{source}: line {line} is not YAML: {problem}. {fix}") from None
     except (yaml.YAMLError, RecursionError):
         raise MulliganError(f"{source}: not a YAML text. Save it as UTF-8.") from None
     except BadValue as error:
@@ -70,7 +80,7 @@ def _read(node: yaml.Node | None, kind: schema.Type, key: str) -> Any:
 
 
 def _read_section(node: yaml.Node | None, kind: schema.StructType, key: str) -> dict[str, Any]:
-    fields = {field.name: field for field in kind.fields}
+    fields = {field.encode_name: field for field in kind.fields}
     prefix = f"{key}." if key else ""
     if node is not None and not isinstance(node, yaml.MappingNode):
         raise BadValue(key or "line 1", f"write `key: value` lines, with keys from: {', '.join(fields)}")
@@ -79,6 +89,8 @@ def _read_section(node: yaml.Node | None, kind: schema.StructType, key: str) -> 
     for name_node, value in node.value if node else ():
         name = re.sub(r"[ -]", "_", _read(name_node, schema.StrType(), key).lower())
         if name not in fields:
+            if key.startswith("alerts"):
+                name = _refuse_secret(name, prefix)
             close = difflib.get_close_matches(name, fields, n=1, cutoff=0.7)
             fix = f"Change it to {close[0]}, or remove it" if close else f"Use one of: {', '.join(fields)}"
             raise BadValue(prefix + repr(name)[1:-1], f"unknown key. {fix}")
@@ -91,6 +103,14 @@ def _read_section(node: yaml.Node | None, kind: schema.StructType, key: str) -> 
         if field.required and name not in values:
             raise BadValue(prefix + name, "missing. Add it")
     return values
+
+
+def _refuse_secret(name: str, prefix: str) -> str:
+    """The part of an unknown key that is safe to show: with no space after its colon, the value is in it too."""
+    word = re.split("[^a-z_]", name)[0]
+    if word in _SECRET_KEYS:
+        raise BadValue(prefix + word, f"no secret belongs here. {SECRET_FIX} as {_SECRET_KEYS[word]}")
+    return word if word == name else f"{word}..."
 
 
 def _read_named(node: yaml.Node | None, kind: schema.Type, key: str) -> dict[str, Any]:

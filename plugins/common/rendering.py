@@ -8,7 +8,10 @@ import jinja2
 
 
 def render(name: str, /, **values: object) -> str:
-    source = files("mulligan.templates").joinpath(f"{name}.j2").read_text(encoding="utf-8")
+    return render_text(files("mulligan.templates").joinpath(f"{name}.j2").read_text(encoding="utf-8"), values)
+
+
+def render_text(source: str, values: Mapping[str, object]) -> str:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )

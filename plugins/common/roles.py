@@ -19,6 +19,7 @@ class Roles(Struct, frozen=True):
         """What `serve` runs here."""
         wanted_at_all = config.failover.enabled or config.runner
         wanted = {
+            "alerts": self.controller and config.alerts.enabled,
             "etcd": self.lease_host,
             "watcher": self.controller and wanted_at_all,
             "guard": self.worker and wanted_at_all,

@@ -1,18 +1,23 @@
 """Keeps this host's services running, each in its own process, so that one can crash alone."""
 
+import json
 import logging
 import math
 import os
 import signal
 import subprocess
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from . import audit
 from .heartbeat import HUNG_AFTER_S, beat_file
+from .paths import RUN_DIR
 from .signals import libc, wait_for_signal
 
+CRASH_WINDOW_S = 300
 _PR_SET_PDEATHSIG = 1
 _HEALTHY_AFTER_S = 5
 _LONGEST_DELAY_S = 10
@@ -26,6 +31,7 @@ class _Service:
         self._process: subprocess.Popen[bytes] | None = None
         self._started_s = self._delay_s = 0.0
         self._beat = (0, math.inf)
+        self._crashes: deque[tuple[float, int]] = deque(maxlen=100)
         self.start_at_s: float | None = 0.0
 
     def keep_running(self) -> None:
@@ -37,12 +43,20 @@ class _Service:
             healthy = now_s - self._started_s > _HEALTHY_AFTER_S
             self._delay_s = 0 if healthy else min(max(2 * self._delay_s, 0.1), _LONGEST_DELAY_S)
             audit.record("restart", f"{self.name} ended with status {self._process.returncode}", logging.WARNING)
+            self._note_crash(now_s, self._process.returncode)
             self._process, self.start_at_s = None, now_s + self._delay_s
         if self.start_at_s is not None and now_s >= self.start_at_s:
             # etcd refuses a setting that is both in a flag and in the environment.
             environment = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
             self._process = subprocess.Popen(self._argv, env=environment, preexec_fn=_prepare_child)
             self._started_s, self.start_at_s, self._beat = now_s, None, (self._read_beat(), math.inf)
+
+    def _note_crash(self, now_s: float, status: int) -> None:
+        self._crashes.append((now_s, status))
+        with suppress(OSError):
+            draft = _crash_file(self.name).with_suffix(".draft")
+            draft.write_text(json.dumps({"format": 1, "crashes": list(self._crashes)}))
+            draft.replace(_crash_file(self.name))
 
     def _is_hung(self, now_s: float) -> bool:
         """Only one that has begun to beat can stop. Its file's time is compared with no clock, which may be set."""
@@ -78,6 +92,18 @@ def supervise(commands: Mapping[str, Sequence[str]]) -> None:
     finally:
         for service in reversed(services):
             service.stop()
+
+
+def recent_crashes(name: str) -> list[int]:
+    """The exit statuses. Processes share the monotonic clock, and a reboot removes the file."""
+    with suppress(OSError, ValueError):
+        crashes = json.loads(_crash_file(name).read_text())["crashes"]
+        return [status for time_s, status in crashes if 0 <= time.monotonic() - time_s < CRASH_WINDOW_S]
+    return []
+
+
+def _crash_file(name: str) -> Path:
+    return RUN_DIR / f"{name}.crashes"
 
 
 def _prepare_child() -> None:

@@ -1,11 +1,81 @@
 """How a service on the controller raises an alert."""
 
+import atexit
 import logging
+import threading
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from pathlib import Path
 
 from .. import audit
+from ..failover.loops import Loop
+from ..paths import STATE_DIR
 from .alert import Alert
+from .printable import printable
+from .settings import KINDS
+from .spool import count_dropped, shortened, spool_alert
+
+SPOOL_DIR = STATE_DIR / "alert-spool"
+_MOST_IN_MEMORY = 10_000
+_RETRY_S = 5
+_LAST_WRITES_S = 2
+
+
+class Spooler:
+    """Holds alerts in memory until its thread has written them. Its lock is never held across a call to the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._changed = threading.Condition()
+        self._waiting: dict[str, deque[tuple[Alert, float]]] = {kind: deque() for kind in KINDS}
+        self._dropped: Counter[str] = Counter()
+        self._loop = Loop("spool an alert", self._write, 3600, retry_s=_RETRY_S).start()
+
+    def add(self, alert: Alert) -> None:
+        with self._changed:
+            if len(self._waiting[alert.kind]) < _MOST_IN_MEMORY:
+                self._waiting[alert.kind].append((shortened(alert), time.time()))
+            else:
+                self._dropped[alert.kind] += 1
+        self._loop.wake()
+
+    def flush(self, timeout_s: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not (any(self._waiting.values()) or +self._dropped), timeout_s)
+
+    def _write(self) -> None:
+        # One of each kind in turn, so that a host's alert does not queue behind a flood.
+        while any(self._waiting.values()) or any(self._dropped[kind] for kind in KINDS):
+            for kind, waiting in self._waiting.items():
+                if waiting:
+                    spool_alert(self._folder, *waiting[0])
+                    waiting.popleft()
+                if count := self._dropped[kind]:
+                    count_dropped(self._folder, kind, count)
+                    with self._changed:
+                        self._dropped[kind] -= count
+        with self._changed:
+            self._changed.notify_all()
+
+
+_spooler: Spooler | None = None
+
+
+def start_spooling(folder: Path) -> Spooler:
+    """Until this is called, an alert goes only to the audit record."""
+    global _spooler
+    _spooler = Spooler(folder)
+    atexit.register(_spooler.flush, _LAST_WRITES_S)
+    return _spooler
 
 
 def raise_alert(alert: Alert) -> None:
     """It never waits and never fails."""
-    audit.record("alert", alert.text, logging.WARNING)
+    with suppress(Exception):
+        audit.record("alert", printable(alert.text), logging.WARNING)
+    try:
+        if _spooler:
+            _spooler.add(alert)
+    except Exception as error:
+        audit.record("trouble", f"cannot spool an alert: {error!r}", logging.WARNING)

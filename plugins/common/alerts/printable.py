@@ -1,0 +1,6 @@
+"""Keeps a user's text on one line, and out of a terminal's controls."""
+
+
+def printable(text: str) -> str:
+    """Line breaks, terminal escapes and marks that reorder text are spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
