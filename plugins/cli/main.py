@@ -47,7 +47,7 @@ def _need_root(why: str = "reads keys that only root may read") -> None:
 
 
 @main.command()
-@click.argument("scheduler", type=click.Choice(["slurm", "condor"], case_sensitive=False))
+@click.argument("scheduler", type=click.Choice(["slurm", "condor", "deadline"], case_sensitive=False))
 @click.option("--lease-hosts", metavar="A,B,C", help="Three or five hosts to run etcd. Failover needs them.")
 @click.option("--observe", is_flag=True, help="Record what would be done, and change nothing.")
 @click.pass_obj
@@ -73,9 +73,17 @@ def export(folder: Path, directory: Path, host: str | None) -> None:
 
 @main.command()
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option(
+    "--repository", metavar="DIR", type=click.Path(path_type=Path), help="For Deadline: put the plugin in this one."
+)
 @click.pass_obj
-def install(folder: Path, dry_run: bool) -> None:
+def install(folder: Path, dry_run: bool, repository: Path | None) -> None:
     """On each host: set up the scheduler and the service for its roles."""
+    if repository is not None:
+        from .deadline import install_repository
+
+        install_repository(folder, repository, dry_run)
+        return
     from .install import install_host
 
     _need_root("changes the scheduler's configuration")
