@@ -119,6 +119,15 @@ def test_a_deferred_address_holds_up_and_repeats_no_other(site):
     assert subjects(site) == subjects(site, "full@example.org") == ["n2 is disabled"]
 
 
+def test_an_owners_deferred_mail_delays_no_admins(site):
+    site.configure({"owner_domain": "example.org"})
+    site.mail.refusals["user1@example.org"] = "421 try later"
+    site.tell(spent(1))
+    site.wait(300, step_s=10)
+    site.tell(disabled())
+    assert subjects(site)[-1] == "n2 is disabled"
+
+
 def test_jobs_reach_admins_hourly_and_delay_no_host_alert(site):
     for job in range(30):
         site.tell(spent(job), Alert("job-eaten", str(job), "Its host was bad."))

@@ -42,10 +42,9 @@ def test_the_sender_reports_a_service_that_keeps_crashing_and_a_scheduler_that_i
     for _ in range(3):
         (clerk := service(head, "clerk")).kill()
         wait_for(lambda clerk=clerk: not clerk.is_running(), "the clerk to end")
-    for process in head.processes():
+    for process in head.processes("slurmctld"):
         with suppress(psutil.NoSuchProcess):
-            if process.name() == "slurmctld":
-                process.kill()
+            process.kill()
     wait_for(lambda: told("cannot see the scheduler") and told("`clerk` keeps crashing"), "both alerts", 120)
     assert told("cannot see the scheduler") == told("`clerk` keeps crashing") == 1
     assert not any("alerts" in process.cmdline() for process in cluster.workers[0].processes("mulligan"))

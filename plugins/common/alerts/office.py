@@ -53,7 +53,7 @@ class Office:
         self._notes.boxes = {box: mail for box, mail in self._notes.boxes.items() if address_of(box, alerts)}
         self._lock = threading.RLock()
         self._paces: dict[tuple[str, str], Pace] = {}
-        self._channel_backoffs = {name: Backoff() for name in channels}
+        self._channel_backoffs = {(name, owners): Backoff() for name in channels for owners in (False, True)}
         self._box_backoffs: dict[str, Backoff] = defaultdict(Backoff)
 
     def collect(self, spool: Path) -> None:
@@ -126,11 +126,17 @@ class Office:
             self._paces[box, kind] = Pace(kind, bool(owner_of(box)), self._alerts.job_digest)
         return self._paces[box, kind]
 
+    def _channel_backoff(self, box: str) -> Backoff:
+        """Owners have their own, so that mail of theirs which the server keeps deferring delays no admin's."""
+        return self._channel_backoffs[channel_of(box), bool(owner_of(box))]
+
     def _pick(self, channel: str) -> str | None:
         now_s = self._now()
-        if now_s < self._channel_backoffs[channel].until_s:
-            return None
-        boxes = [box for box in self._notes.boxes if channel_of(box) == channel]
+        boxes = [
+            box
+            for box in self._notes.boxes
+            if channel_of(box) == channel and now_s >= self._channel_backoff(box).until_s
+        ]
         for box in sorted(boxes, key=lambda box: (bool(owner_of(box)), self._box_backoffs[box].until_s)):
             mailbox = self._notes.boxes[box]
             due = [kind for kind in mailbox.waiting if self._pace(box, kind).is_due(now_s)]
@@ -144,7 +150,7 @@ class Office:
 
     def _defer(self, box: str, what: str, error: Deferred) -> None:
         with self._lock:
-            now_s, channel = self._now(), self._channel_backoffs[channel_of(box)]
+            now_s, channel = self._now(), self._channel_backoff(box)
             failing_s = self._box_backoffs[box].note_failure(now_s, error.retry_after_s)
             if error.only_recipient:
                 channel.note_answer(now_s, _AFTER_DEFERRAL_S)
@@ -162,7 +168,7 @@ class Office:
     def _finish(self, box: str, trouble: str = "") -> None:
         with self._lock:
             now_s, channel, boxes = self._now(), channel_of(box), self._notes.boxes
-            self._channel_backoffs[channel].note_answer(now_s, self._channels[channel].rest_s)
+            self._channel_backoff(box).note_answer(now_s, self._channels[channel].rest_s)
             self._box_backoffs.pop(box, None)
             for kind in boxes[box].sending:
                 self._pace(box, kind).note_sent(now_s)
