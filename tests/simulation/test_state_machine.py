@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from mulligan.common.failover.guard import Guard
+from mulligan.common.failover.lease import Lease
 
 from . import referee
 from .network import CONTROLLER, WORKER
@@ -263,6 +263,6 @@ def test_with_an_unconditional_verdict_a_job_runs_twice(whole_host):
 
 
 def test_without_the_guards_calls_an_etcd_outage_stops_jobs(whole_host, monkeypatch):
-    monkeypatch.setattr(Guard, "call_watcher", lambda guard: None)
+    monkeypatch.setattr(Lease, "call_watcher", lambda lease: None)
     with pytest.raises(AssertionError, match="promise 4"):
         explore(whole_host, 300, sabotage=lambda world: None)

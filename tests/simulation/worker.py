@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mulligan.common.errors import NoAnswer
-from mulligan.common.failover.guard import Guard, GuardNotes
+from mulligan.common.failover.guard import Guard
+from mulligan.common.failover.guard_notes import GuardNotes
 from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Start
 from mulligan.common.policy.timing import CLOCK_DRIFT, RENEW_S
@@ -172,14 +173,14 @@ class Worker:
             next_s = guard.enforce()
             if guard.has_chores():
                 chores.wake()
-            if guard.has_questions():
+            if guard.tracker.has_questions():
                 learning.wake()
             return next_s
 
         def renew():
             described, store.confirmed = set(watcher.described), False
             try:
-                guard.renew()
+                guard.lease.renew()
             finally:
                 fencing.wake()
             for copy in self.copies.values():
@@ -187,14 +188,14 @@ class Worker:
 
         def do_chores():
             guard.clean_up()
-            guard.report_duplicates()
+            guard.old_copies.report()
 
         fencing = Loop(process, enforce, RENEW_S + 0.05)
         self._renewing = Loop(process, renew, RENEW_S, retry_s=0.1)
-        Loop(process, guard.call_watcher, RENEW_S)
+        Loop(process, guard.lease.call_watcher, RENEW_S)
         chores = Loop(process, do_chores, 1)
-        Loop(process, guard.introduce, 1)
-        learning = Loop(process, guard.learn, RENEW_S)
+        Loop(process, guard.lease.introduce, 1)
+        learning = Loop(process, guard.tracker.learn, RENEW_S)
 
     def kill_guard(self):
         if self.process:

@@ -15,7 +15,8 @@ from ..paths import DOUBT_MARK, RUN_DIR
 from ..policy.timing import RENEW_S
 from ..scheduler import Worker
 from .fence import Fence, Pens
-from .guard import Guard, GuardNotes
+from .guard import Guard
+from .guard_notes import GuardNotes
 from .loops import Loop, catch_stop_signals
 from .notebook import Notebook
 from .processes import uptime_s
@@ -55,31 +56,31 @@ def run_guard(setup: Setup, worker: Worker) -> None:
             DOUBT_MARK.unlink() if DOUBT_MARK.exists() else DOUBT_MARK.touch()
         if guard.has_chores():
             chores.wake()
-        if guard.has_questions():
+        if guard.tracker.has_questions():
             learning.wake()
         return next_s
 
     def renew() -> None:
         try:
-            guard.renew()
+            guard.lease.renew()
         finally:
             fencing.wake()
 
     def learn() -> None:
-        doubts = guard.has_questions()
+        doubts = guard.tracker.has_questions()
         try:
-            guard.learn()
+            guard.tracker.learn()
         finally:
             if doubts or guard.has_chores():
                 fencing.wake()
 
     def do_chores() -> None:
         guard.clean_up()
-        guard.report_duplicates()
+        guard.old_copies.report()
 
     def keep_in_touch() -> None:
-        guard.keep_in_touch()
-        if guard.has_questions():
+        guard.old_copies.keep_in_touch()
+        if guard.tracker.has_questions():
             learning.wake()
 
     def unstick() -> None:
@@ -100,8 +101,8 @@ def run_guard(setup: Setup, worker: Worker) -> None:
     # Each renewal wakes it, so its own period matters only while they hang.
     fencing = Loop("freeze or thaw", enforce, RENEW_S + 0.05, urgent=True)
     renewing = Loop("renew the lease", renew, RENEW_S, retry_s=0.1, urgent=True)
-    calling = Loop("reach the watcher", guard.call_watcher, RENEW_S, urgent=True)
-    arming = (Loop("arm", guard.introduce, 1), Loop("arm the watchdog", heartbeat.arm_watchdog, 60))
+    calling = Loop("reach the watcher", guard.lease.call_watcher, RENEW_S, urgent=True)
+    arming = (Loop("arm", guard.lease.introduce, 1), Loop("arm the watchdog", heartbeat.arm_watchdog, 60))
     for loop in (fencing, renewing, calling, chores, learning, *arming):
         loop.start()
     stop.wait()

@@ -70,6 +70,15 @@ def is_superseded(known: Run | None, age_s: float, now: Run, has_younger_twin: b
     return now.number > 0 and not now.pinned and now.age_s + _ROUNDING_S < age_s
 
 
+def is_same_start(known: Run | None, age_s: float, now: Run, has_younger_twin: bool) -> bool:
+    """Whether `now` describes a start of this age on a worker. A run that began after it is a later start."""
+    if now.elsewhere:
+        return False
+    if known:
+        return now.number == known.number
+    return not has_younger_twin and now.age_s + _ROUNDING_S >= age_s
+
+
 class Fate(Enum):
     RUN = "run"
     FREEZE = "freeze"

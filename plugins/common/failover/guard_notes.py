@@ -1,0 +1,57 @@
+"""What the parts of a guard share, under one lock, and keep in guard.json."""
+
+from msgspec import Struct, field
+
+from ..policy.records import Duplicate, Run, Stage, Start, Verdict, Waits
+from ..policy.timing import GuardClock
+from ..policy.verdicts import Fate, fate_of_start
+
+
+class Tracked(Struct):
+    start: Start
+    run: Run | None = None
+    """As the scheduler last described it."""
+    run_began_s: float = 0
+    ask_at_s: float = 0
+    asked: bool = False
+    answered: bool = False
+    frozen: bool = False
+    killed: bool = False
+    frozen_at_s: float = 0
+    doubted: bool = False
+    """It stays frozen until the scheduler has been asked."""
+    superseded: bool = False
+    away: bool = False
+    """The scheduler last had the job elsewhere."""
+
+    @property
+    def name(self) -> str:
+        return f"job {self.run.label if self.run else self.start.job or self.start.key}"
+
+
+class GuardNotes(Struct):
+    """What a guard needs to carry on after a restart."""
+
+    host: str = ""
+    port: int = 0
+    address: str = ""
+    unprobed: tuple[str, ...] = ()
+    recognised: bool = False
+    """The scheduler has had a job on `host`, so "elsewhere" does not come from its knowing us by another name."""
+    clock: GuardClock = field(default_factory=GuardClock)
+    promises: list[Waits] = []
+    """The published waits, and any that may have been published since."""
+    verdicts: tuple[Verdict, ...] = ()
+    verdicts_as_of_s: float = 0
+    tracked: dict[str, Tracked] = {}
+    duplicates: list[Duplicate] = []
+    """Not yet reported."""
+
+    def fate(self, job: Tracked) -> Fate:
+        if job.superseded:
+            return Fate.KILL
+        fate = fate_of_start(job.start.job, job.run.number if job.run else None, self.verdicts)
+        # Until the scheduler has been heard on it, this may be the job's next start.
+        cleared = all(verdict.stage is Stage.CLEARED for verdict in self.verdicts)
+        sure = job.answered and (job.run or job.away or not cleared)
+        return Fate.FREEZE if fate is Fate.KILL and not sure else fate

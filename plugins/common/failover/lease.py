@@ -1,0 +1,180 @@
+"""A guard's lease, the terms that it publishes, and the clock that each renewal restarts."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from .. import audit
+from ..errors import KeysRefused, Refused
+from ..policy.records import HostRecord, Terms, Verdict, Waits
+from ..policy.timing import RENEW_S, Limits, call_interval_s, next_waits
+from ..scheduler import Worker
+from .fence import Fence
+from .guard_notes import GuardNotes
+from .store import Store
+from .watchers import Watchers
+
+OVERDUE_S = 3 * RENEW_S
+"""After this long without etcd, the guard calls the watcher."""
+_DOUBT_AFTER_S = 15
+"""After a silence this long, the scheduler's own timer may have requeued a job."""
+_DISARM_AFTER_S = 10
+_IDENTIFY_WITHIN_S = 60
+NO_FREEZER = "it has no cgroup freezer. Mount cgroup v2 (Linux 5.2 or later) or the v1 freezer, and restart mulligan"
+UNREACHED = "the watcher has not reached its scheduler daemon yet. Start both, and open the firewall between them"
+UNIDENTIFIED = "its guard cannot tell which job some processes belong to. See the log of mulligan there"
+OBSERVING = "it is in observe mode. Set `mode: enforce` there, and run `mulligan install`"
+
+
+class Lease:
+    def __init__(
+        self,
+        *,
+        notes: GuardNotes,
+        lock: threading.Lock,
+        save: Callable[[], None],
+        limits: Limits,
+        observe: bool,
+        boot_id: str,
+        worker: Worker,
+        fence: Fence,
+        store: Store,
+        watcher: Watchers,
+        now: Callable[[], float],
+    ) -> None:
+        self._notes, self._lock, self._save, self._now = notes, lock, save, now
+        self._limits, self._observe, self._boot_id = limits, observe, boot_id
+        self._worker, self._fence, self._store, self._watcher = worker, fence, store, watcher
+        self._id = 0
+        self._record: HostRecord | None = None
+        self._renewed_s = 0.0
+        self._introduced = False
+        self._keys_refused_s = (-math.inf, -math.inf)
+        """When the watcher began to refuse our key, and when it last did."""
+
+    def is_fresh(self) -> bool:
+        return self._now() - self._renewed_s < OVERDUE_S
+
+    def introduce(self) -> None:
+        """Arm only once the watcher has shown that its probe gets an answer from here."""
+        if self._introduced:
+            return
+        host, port = self._worker.identity()
+        with self._lock:
+            self._notes.host, self._notes.port = host, port
+        sent_s = self._now()
+        address = self._watcher.introduce(port)
+        with self._lock:
+            if self._fence.works and not (self._notes.address or self._renewed_s or self._observe):
+                # etcd may still hold the terms of the last boot, and the watcher would go by those.
+                self._notes.promises.append(Waits(self._limits.min_wait_s))
+                self._notes.clock = self._notes.clock.confirmed(sent_s)
+            self._notes.address, self._introduced = address, not self._watcher.unprobed
+            self._notes.unprobed = self._watcher.unprobed
+            self._save()
+
+    def renew(self) -> None:
+        """Renew the lease, or take it again, and publish the waits if they have changed."""
+        host = self._notes.host
+        if not host:
+            return
+        sent_s = self._now()
+        held, record = self._id and self._store.renew_lease(self._id), self._record
+        self._record = None  # until the read below: a write that fails may still land
+        if not held:
+            self._id = self._store.grant_lease()
+        with self._lock:
+            published = record.terms if record and record.lease == self._id else None
+            terms = self._draft_terms(published)
+        if terms != published:
+            revision = (record if record and published else self._store.read(host)).revision
+            with self._lock:
+                if not self._notes.promises:
+                    self._notes.clock = self._notes.clock.confirmed(sent_s)  # no one was waiting for us
+                if not terms.unarmed and terms.waits not in self._notes.promises:
+                    self._notes.promises.append(terms.waits)
+                self._save()
+            if not self._store.publish(host, terms, self._id, revision):
+                return
+        # Some etcd releases renew a lease that they have revoked, so only this read counts.
+        record = self._store.read(host)
+        if record.lease != self._id or record.terms != terms:
+            return
+        with self._lock:
+            self._record, self._renewed_s = record, sent_s
+            self._notes.promises = [] if terms.unarmed else [terms.waits]
+            self._confirm(sent_s, record.verdicts)
+        if not held:
+            audit.record("leased", f"{host} holds its lease")
+
+    def call_watcher(self) -> None:
+        """Stand in for a renewal while etcd does not answer."""
+        sent_s = self._now()
+        if not self._notes.promises or sent_s - self._renewed_s < OVERDUE_S:
+            return
+        if sent_s - self._notes.clock.restarted_s < call_interval_s(self._notes.promises) and not self._is_fencing():
+            return
+        try:
+            verdicts = self._watcher.acknowledge(self._notes.host)
+        except Refused as error:
+            with self._lock:
+                self._notes.clock = self._notes.clock.refused(sent_s, self._now())
+                if isinstance(error, KeysRefused):
+                    self._disarm_without_keys(sent_s)
+        else:
+            with self._lock:
+                self._confirm(sent_s, verdicts)
+
+    def give_up(self) -> None:
+        """Take the promises back, and read the verdicts one last time."""
+        sent_s = self._now()
+        if self._notes.host:
+            self._store.leave(self._notes.host)
+            verdicts = self._store.read(self._notes.host).verdicts
+            with self._lock:
+                self._notes.promises = []
+                self._confirm(sent_s, verdicts)
+
+    def _draft_terms(self, published: Terms | None) -> Terms:
+        notes, now_s = self._notes, self._now()
+        runs = {
+            job.start.job: job.run and replace(job.run, age_s=now_s - job.run_began_s)
+            for job in notes.tracked.values()
+            if job.start.job and job.asked
+        }
+        waits = next_waits(published.waits if published else None, runs, self._worker.whole_host, self._limits)
+        obstacles = {
+            NO_FREEZER: not self._fence.works,
+            UNREACHED: not notes.address,
+            OBSERVING: self._observe,
+            UNIDENTIFIED: any(
+                job.start.job is None and job.asked and now_s - job.start.began_s > _IDENTIFY_WITHIN_S
+                for job in notes.tracked.values()
+            ),
+        }
+        unarmed = next((text for text, applies in obstacles.items() if applies), "")
+        return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING, notes.unprobed)
+
+    def _confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
+        if self._notes.clock.silence_s(sent_s) >= _DOUBT_AFTER_S and self._notes.promises:
+            for job in self._notes.tracked.values():
+                if job.frozen or sent_s - self._notes.clock.restarted_s > 2 * call_interval_s(self._notes.promises):
+                    job.ask_at_s, job.doubted = 0, job.frozen
+        self._notes.clock = self._notes.clock.confirmed(sent_s)
+        if sent_s >= self._notes.verdicts_as_of_s:
+            self._notes.verdicts, self._notes.verdicts_as_of_s = verdicts, sent_s
+
+    def _is_fencing(self) -> bool:
+        return bool(self._notes.verdicts) or any(job.frozen for job in self._notes.tracked.values())
+
+    def _disarm_without_keys(self, sent_s: float) -> None:
+        """The watcher reaches this host, and so leaves it alone. After a later cut, nothing could thaw a job."""
+        first_s, last_s = self._keys_refused_s
+        first_s = first_s if sent_s - last_s < 2 + call_interval_s(self._notes.promises) else sent_s
+        self._keys_refused_s = (first_s, sent_s)
+        if sent_s - first_s > _DISARM_AFTER_S:
+            self._notes.promises = []
+            audit.record("trouble", "a key has expired or is wrong, so no job here is frozen or moved", logging.ERROR)
