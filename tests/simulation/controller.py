@@ -27,6 +27,7 @@ class Controller:
         self.process, self.pause = None, Pause()
         self.tripwire = Tripwire(self._clock, counts=lambda: self._clock.current is self.attending)
         """Counts only the steps that the watcher takes on the worker's behalf."""
+        self.duplicates = []
         self._notebook = Notebook(WatcherNotes, self.tripwire)
         self.start_watcher()
 
@@ -148,7 +149,7 @@ class WatcherClient:
         return runs
 
     def report_duplicate(self, duplicate):
-        self._call(3, lambda: None)
+        self._call(3, lambda: self._world.controller.duplicates.append(duplicate))
 
     def _call(self, timeout_s, serve):
         process = None

@@ -83,6 +83,12 @@ class Referee(logging.Handler):
         guard = worker.process
         self._world.clock.after(_TURN_S, check)
 
+    def excuse(self, foul):
+        """For a test of what holds beyond the promises. Returns whether it was committed."""
+        committed = foul in self.fouls
+        self.fouls.discard(foul)
+        return committed
+
     def leftovers(self):
         """What should be gone once every fault has healed."""
         world, record = self._world, self.record()

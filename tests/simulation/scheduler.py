@@ -42,6 +42,8 @@ class Scheduler:
         self.delays_s = {}
         """By name, the commands that are slow to take effect."""
         self.down = self.barred = False
+        self.ends_old_copies = True
+        """Its own kill reaches a copy that no promise covers, as the cut heals."""
         self._heard_s, self._boot_id = 0.0, ""
         self._clock.after(world.rng.uniform(0, _PASS_S), self._pass)
 
@@ -120,7 +122,7 @@ class Scheduler:
                 self._requeue(job)
             elif not job.copy:
                 self._launch(job)
-        self._world.worker.abort(lambda copy: copy.unprotected)
+        self._world.worker.abort(lambda copy: copy.unprotected and self.ends_old_copies)
 
     def _start(self, job, host, age_s=0):
         job.host, job.since_s, job.boot_id = host, self._clock.now_s - age_s, self._boot_id

@@ -2,6 +2,8 @@
 
 import pytest
 
+from mulligan.common.policy.timing import SHORTEST_TIMER_S
+
 from .network import WORKER
 from .world import World
 
@@ -90,3 +92,37 @@ def test_a_copy_that_the_scheduler_gave_up_while_the_watcher_was_down_stays_froz
         world.kill_watcher(63)
         world.cut("total", 65)
         world.settle()
+
+
+@pytest.mark.parametrize("timer_s", [SHORTEST_TIMER_S, 60])
+def test_a_job_that_started_while_the_watcher_was_down_is_frozen_ahead_of_the_schedulers_timer(whole_host, timer_s):
+    with World(whole_host, timer_s=timer_s) as world:
+        world.kill_watcher(5)
+        job = world.start_job()
+        world.cut("total", timer_s + 5)
+        world.settle()
+        assert world.scheduler.timed_out == [job.id]
+
+
+def test_a_job_that_the_guard_could_not_ask_about_outlives_a_cut_shorter_than_the_timer(whole_host):
+    with World(whole_host) as world:
+        world.kill_watcher(5)
+        job = world.start_job(pinned=True)
+        world.cut("total", 40)
+        world.run(17)
+        assert job.copy.runs
+        world.run(24)
+        assert (job.number, job.copy.runs) == (0, True)
+        world.settle()
+
+
+@pytest.mark.parametrize("etcd_too", [False, True])
+def test_a_job_that_the_guard_cannot_ask_about_runs_on_while_the_watcher_is_down(whole_host, etcd_too):
+    with World(whole_host, timer_s=3000, max_wait_s=600) as world:
+        world.start_job(age_s=6000)  # its long wait would make the guard's calls rare
+        world.kill_watcher(70)
+        world.start_job()
+        if etcd_too:
+            world.stop_etcd(60)
+        world.settle()
+        assert world.referee.pauses_s == []

@@ -48,12 +48,17 @@ rests_s = _one_of(0, 0.1, 0.4, 1, 2.2, 2.9, 3.4, 4, 6)
 
 
 def _is_far_from_the_timer(machine):
-    """Known gaps: a cut that outlasts the scheduler's timer, together with a fault of the watcher or the guard."""
+    """Not promised: a cut that outlasts the scheduler's timer, together with a fault of the watcher or the guard."""
     return not machine.outlasts_timer and machine.world.scheduler.unheard_s() < TIMER_S / 4
 
 
+def _may_outlast_the_timer(machine):
+    """Not promised: the controller's clock has stepped back before the guard could ask about a job."""
+    return not machine.faults and not machine.misled
+
+
 def _launch_is_prompt(machine):
-    """Known gap: a launch that arrives as a cut heals."""
+    """Not promised: a launch that arrives as a cut heals."""
     world = machine.world
     in_touch = world.network.connects(CONTROLLER, WORKER) and not world.controller.roster.silent_hosts()
     return in_touch or not world.worker.powered
@@ -64,7 +69,7 @@ class Cluster(RuleBasedStateMachine):
         super().__init__()
         self._whole_host, self._sabotage, self._stories = whole_host, sabotage, stories
         self._exits = ExitStack()
-        self.world = None
+        self.world, self.misled = None, False
 
     @initialize(seed=_one_of(*range(64)), age_s=_one_of(0, 25, 60), returns=st.booleans())
     def start(self, seed, age_s, returns):
@@ -122,7 +127,7 @@ class Cluster(RuleBasedStateMachine):
     @precondition(_is_far_from_the_timer)
     @rule(fault=_one_of("pause_watcher", "pause_worker"), for_s=lengths_s, then_s=rests_s)
     def pause(self, fault, for_s, then_s):
-        """Known gap: a pause that the worker's uptime does not count."""
+        """Not promised: a pause that the worker's uptime does not count."""
         self._inflict(fault, for_s, then_s)
 
     @precondition(_is_far_from_the_timer)
@@ -162,16 +167,24 @@ class Cluster(RuleBasedStateMachine):
     @rule(host=_one_of(WORKER, CONTROLLER), by_s=_one_of(-3600, -5, 5, 3600))
     def step_wall_clock(self, host, by_s):
         """The controller's also changes the ages that the scheduler reports."""
+        unlearnt = any(not (job.copy and job.copy.learnt) for job in self.world.scheduler.on_worker())
+        self.misled |= host == CONTROLLER and by_s < 0 and unlearnt
         self.world.step_wall_clock(host, by_s)
 
-    @precondition(lambda self: not self.faults)
+    @precondition(_may_outlast_the_timer)
     @rule(kind=_one_of("total", "from the watcher", "inbound", "outbound"), then_s=_one_of(20, 50, 62))
     def cut_past_the_timer(self, kind, then_s):
-        self.world.run(4)  # known gap: the guard has not yet learnt of a job
         self.outlasts_timer = True
         self.faults.add("a long cut")
         self.world.cut(kind, TIMER_S + 5)
         self.world.run(then_s)
+
+    @precondition(lambda self: _may_outlast_the_timer(self) and _launch_is_prompt(self))
+    @rule(pinned=_one_of(False, False, True), before_s=_one_of(0.1, 1, 3), kind=_one_of("total", "outbound"))
+    def cut_before_the_guard_has_learnt(self, pinned, before_s, kind):
+        self._inflict("kill_watcher", 5, 0)
+        self.submit(pinned, returns=False, then_s=before_s)
+        self.cut_past_the_timer(kind, then_s=62)
 
     @precondition(lambda self: self.faults)
     @rule()
@@ -262,7 +275,8 @@ def test_with_an_unconditional_verdict_a_job_runs_twice(whole_host):
         explore(whole_host, 300, lambda world: setattr(world.etcd, "ignores_verdict_conditions", True))
 
 
-def test_without_the_guards_calls_an_etcd_outage_stops_jobs(whole_host, monkeypatch):
+def test_without_the_guards_calls_an_etcd_outage_stops_jobs(monkeypatch):
+    """One kind of scheduler is enough: with etcd down there is no verdict for them to differ on."""
     monkeypatch.setattr(Lease, "call_watcher", lambda lease: None)
     with pytest.raises(AssertionError, match="promise 4"):
-        explore(whole_host, 300, sabotage=lambda world: None)
+        explore(whole_host=False, runs=300, sabotage=lambda world: None)

@@ -37,9 +37,9 @@ _EPOCH_S = 2**30
 class World:
     """A context manager. Leaving it fails the test if the referee saw a foul, and prints the story of a failure."""
 
-    def __init__(self, whole_host, seed=0, timer_s=300):
+    def __init__(self, whole_host, seed=0, timer_s=300, max_wait_s=180):
         self.rng = random.Random(seed)
-        self.limits = Limits(min_wait_s=3, max_wait_s=180, wait_fraction=0.1, flap_wait_s=2, max_flap_wait_s=8)
+        self.limits = Limits(min_wait_s=3, max_wait_s=max_wait_s, wait_fraction=0.1, flap_wait_s=2, max_flap_wait_s=8)
         self.clock = Clock()
         self._wall_steps_s = Counter()
         self.referee = Referee(self)

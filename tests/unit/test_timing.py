@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from mulligan.common.policy.records import Run, Waits
 from mulligan.common.policy.timing import (
+    BLIND_WAIT_S,
     CLOCK_DRIFT,
     HEADROOM,
     LEASE_S,
@@ -14,6 +15,7 @@ from mulligan.common.policy.timing import (
     SHORTEST_TIMER_S,
     GuardClock,
     Limits,
+    binding_waits,
     brake_is_on,
     draft_waits,
     freeze_after_s,
@@ -115,6 +117,13 @@ def test_a_guard_freezes_by_the_shortest_wait_that_it_may_have_published():
     assert freeze_after_s("b", promises) is None
     assert freeze_after_s("c", promises) == freeze_after_s(None, promises) < 3
     assert freeze_after_s("a", []) is None
+
+
+def test_a_job_with_no_published_wait_gets_the_blind_one_only_if_it_may_be_requeued_and_the_guard_is_armed():
+    promises = [Waits(60, {"a": None})]
+    assert binding_waits("a", True, promises) == [Waits(BLIND_WAIT_S)]
+    assert binding_waits("a", False, promises) == binding_waits("b", True, promises) == promises
+    assert binding_waits("a", True, []) == []
 
 
 @seeded

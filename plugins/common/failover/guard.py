@@ -89,7 +89,7 @@ class Guard:
             for job in self._notes.tracked.values():
                 if job.killed:
                     continue
-                after_s = freeze_after_s(job.start.job, self._notes.promises)
+                after_s = freeze_after_s(job.start.job, self._notes.waits(job))
                 silence_s = self._notes.clock.silence_s(now_s, job.start.began_s)
                 if (
                     self._notes.fate(job) is not Fate.RUN

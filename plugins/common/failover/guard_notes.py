@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from ..policy.records import Duplicate, Run, Stage, Start, Verdict, Waits
-from ..policy.timing import GuardClock
+from ..policy.timing import GuardClock, binding_waits
 from ..policy.verdicts import Fate, fate_of_start
 
 
@@ -46,6 +46,10 @@ class GuardNotes(Struct):
     tracked: dict[str, Tracked] = {}
     duplicates: list[Duplicate] = []
     """Not yet reported."""
+
+    def waits(self, job: Tracked) -> list[Waits]:
+        may_be_requeued = not job.run.pinned if job.run else not job.answered
+        return binding_waits(job.start.job, may_be_requeued, self.promises)
 
     def fate(self, job: Tracked) -> Fate:
         if job.superseded:

@@ -115,7 +115,9 @@ class Lease:
         sent_s = self._now()
         if not self._notes.promises or sent_s - self._renewed_s < OVERDUE_S:
             return
-        if sent_s - self._notes.clock.restarted_s < call_interval_s(self._notes.promises) and not self._is_fencing():
+        binding = [waits for job in self._notes.tracked.values() for waits in self._notes.waits(job)]
+        interval_s = call_interval_s(self._notes.promises + binding)
+        if sent_s - self._notes.clock.restarted_s < interval_s and not self._is_fencing():
             return
         try:
             verdicts = self._watcher.acknowledge(self._notes.host)

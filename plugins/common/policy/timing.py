@@ -26,6 +26,8 @@ TIMER_SHARE = 0.6
 """Slurm's last contact can be two thirds of its timer old at a fault, and it acts a third of a timer late."""
 SHORTEST_TIMER_S = 30
 """Under this, the scheduler could give up a worker before the watcher has ordered the freeze."""
+BLIND_WAIT_S = SHORTEST_TIMER_S * TIMER_SHARE
+"""Ahead of any scheduler's timer, for a job whose own the guard may not know."""
 HEADROOM = 1.1
 """A growing wait is published this much too long, so that it need not be rewritten at each renewal."""
 RECOVERY_OVERHEAD_S = 2
@@ -60,7 +62,7 @@ def longest_wait_s(timer_s: float, limits: Limits) -> float:
 
 
 def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits, headroom: float = 1) -> Waits:
-    """The waits for these jobs. None stands for a job that the scheduler has not vouched for: it is never frozen."""
+    """The waits for these jobs. None stands for a job that the scheduler has not vouched for: it gets no wait."""
     movable = {job: run for job, run in runs.items() if run and not run.pinned}
     pinned: dict[str, float | None] = {job: None for job in runs if job not in movable}
     waits = {
@@ -96,6 +98,12 @@ def freeze_after_s(job: str | None, promises: Iterable[Waits]) -> float | None:
     """The silence after which a job is frozen, given all the waits that the watcher might be holding us to."""
     waits = [wait_s for waits in promises if (wait_s := waits.of(job)) is not None]
     return min(waits) * (1 - CLOCK_DRIFT) - FREEZE_LEAD_S if waits else None
+
+
+def binding_waits(job: str | None, may_be_requeued: bool, promises: list[Waits]) -> list[Waits]:
+    """The watcher leaves a job with no published wait alone, but the scheduler's own timer does not."""
+    exempt = promises and freeze_after_s(job, promises) is None
+    return [Waits(BLIND_WAIT_S)] if exempt and may_be_requeued else promises
 
 
 class GuardClock(Struct, frozen=True):
