@@ -1,11 +1,73 @@
 """`mulligan host disable` and `mulligan host enable`."""
 
+import os
+import pwd
+import re
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import click
+
+from ..common import audit
+from ..common.blame.records import Order
+from ..common.blame.warden import obey
+from ..common.config import Setup
+from ..common.config_file import load_setup
+from ..common.door import Door
+from ..common.errors import MulliganError, NoAnswer
+from ..common.failover.endpoint import Request
+from ..common.failover.watchers import Watchers
+from ..common.policy.blame import BY_HAND
+from ..common.roles import is_this_host
+from .adapters import open_gate
+from .deadline import set_worker
+from .host import open_host
+from .jobs import printable
+
+_PICK_UP_S = 70
 
 
 def disable_host(folder: Path, typed: str, reason: str) -> None:
-    raise NotImplementedError
+    admin = os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    _order(folder, typed, printable(f"{BY_HAND}{admin}: {reason.strip()[:200] or 'no reason was given'}"))
 
 
 def enable_host(folder: Path, typed: str) -> None:
-    raise NotImplementedError
+    _order(folder, typed, "")
+
+
+def _order(folder: Path, typed: str, reason: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", wanted := typed.strip().lower(), re.ASCII):
+        raise MulliganError(f"{typed!a} is not a host's name. Name one worker.")
+    if (setup := load_setup(folder)).config.scheduler == "deadline":
+        click.echo(set_worker(setup, typed.strip(), reason))
+        return
+    setup, site, roles = open_host(folder)
+    matches = [name for name in site.workers() if wanted in (name.lower(), name.lower().partition(".")[0])]
+    name = matches[0] if len(matches) == 1 else typed.strip()
+    gate = open_gate(setup.config, Door(timeout_s=30), name)
+    if not (gate.reaches_any_host or setup.config.self_disable):
+        raise MulliganError("hosts.rule or jobs.runner is off, so START has no clause of mulligan's.")
+    if gate.reaches_any_host or (roles.worker and is_this_host(name.lower())):
+        audit.start_recording("host")
+        click.echo(obey(gate, reason))
+    elif len(matches) != 1:
+        raise MulliganError(f"The scheduler lists {len(matches)} workers named {name}. Run this on that worker.")
+    else:
+        click.echo(_pass_on(setup, name, reason))
+
+
+def _pass_on(setup: Setup, name: str, reason: str) -> str:
+    """A worker listens on nothing, so the order waits at the watcher until the worker calls."""
+    watcher, deadline_s = Watchers(setup).by_name[setup.config.controller], time.monotonic() + _PICK_UP_S
+    order = watcher.call("/order", Request(name, order=Order("", reason)), Order)
+    while time.monotonic() < deadline_s:
+        time.sleep(0.3)
+        with suppress(NoAnswer):
+            order = watcher.call("/order", Request(name, order=order), Order)
+        if order.failed:
+            raise MulliganError(order.result)
+        if order.result:
+            return order.result
+    raise MulliganError(f"{name} has not called the watcher for {_PICK_UP_S} s, and is unchanged. Run this there.")

@@ -28,6 +28,10 @@ class Queue(Protocol):
     def in_flight_s(self) -> float:
         """How long after a requeue the old run's launch or kill can still reach its host."""
 
+    @property
+    def release_command(self) -> str:
+        """What undoes `hold`."""
+
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         """Those of these jobs that run on this host, and those that the scheduler has elsewhere."""
 
@@ -101,6 +105,15 @@ class Jobs(Protocol):
 
     def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
         """Take each a step on, and say in how many seconds the next is due. `keep` stores one before a change."""
+
+    def reasons(self) -> dict[str, str]:
+        """Every worker, with the reason if it takes no jobs."""
+
+    def can_run_elsewhere(self, job: str, host: str) -> bool:
+        """Whether another host could take this job, now or once it is free."""
+
+    def put_back(self, job: str, host: str, why: str) -> None:
+        """Queue again what the scheduler has ended or held. `hurry` does the rest."""
 
     def spool_file(self, job: str) -> str:
         """Where the scheduler keeps a job's retained files, if it does."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 from collections import deque
 from contextlib import suppress
@@ -15,11 +16,10 @@ from ..common.files import replace_file
 from ..common.paths import RUN_DIR, STATE_DIR
 from ..common.policy.blame import Strike
 from ..common.scheduler import End
-from .job_ad import is_one_of_many, read_ad
+from .job_ad import REASON, is_one_of_many, read_ad
 from .tools import number, setting
 from .worker import CondorWorker
 
-REASON = "MulliganReason"
 GATE_FILES = (STATE_DIR / "gate.conf", RUN_DIR / "gate.conf")
 """The startd's config includes both. The first outlasts a reboot, and the second works on a full or dying disk."""
 _CONFIRM_S = 5
@@ -74,18 +74,19 @@ class CondorGate:
         return sorted(CondorWorker(self._door).execute_folders)
 
     def _set(self, reason: str, why: str) -> None:
-        def write() -> None:
-            with suppress(OSError):
-                replace_file(GATE_FILES[0], text)
-            replace_file(GATE_FILES[1], text)
-
+        lasting, at_once = GATE_FILES
         text = f'{REASON} = "{reason}"\n'.encode()
-        self._door.act(str(GATE_FILES[0]), why, write)
-        if self._door.dry_run or not ProcessTable().daemons("condor_startd"):
-            return
-        # By its address: the collector may be out of reach, and is not needed.
-        startd = ["-addr", CondorWorker(self._door).address()]
-        self._door.change(["condor_reconfig", *startd], why)
+        self._door.act(str(at_once), why, lambda: replace_file(at_once, text))
+        try:
+            for startd in ProcessTable().daemons("condor_startd") if not self._door.dry_run else ():
+                self._reconfigure(startd, reason)
+        finally:
+            with suppress(OSError):
+                self._door.act(str(lasting), why, lambda: replace_file(lasting, text))
+
+    def _reconfigure(self, startd: Process, reason: str) -> None:
+        """By a signal, which needs neither the collector nor any right in the pool."""
+        os.kill(startd.pid, signal.SIGHUP)
         deadline_s = time.monotonic() + _CONFIRM_S
         while setting(self._door, REASON, "-startd") != f'"{reason}"':
             if time.monotonic() > deadline_s:
@@ -112,14 +113,14 @@ class CondorGate:
 
 
 def _end(ad: dict[str, str], job: str, run: int) -> End:
-    unlaunched, signal = "jobpid" not in ad, number(ad.get("exitsignal", "")) if ad.get("exitbysignal") == "true" else 0
+    unlaunched, killed = "jobpid" not in ad, ad.get("exitbysignal") == "true"
     # The times are in whole seconds.
     ended_s = min(number(ad.get("completiondate", "")) + 0.999, time.time())
     strike = Strike(
         job=job,
         owner=ad.get("owner", ""),
         ended_s=ended_s,
-        code=1 if unlaunched else 128 + signal if signal else number(ad.get("exitcode", "")),
+        code=1 if unlaunched else 128 + number(ad.get("exitsignal", "")) if killed else number(ad.get("exitcode", "")),
         many=is_one_of_many(ad),
         ran_s=0 if unlaunched else number(ad.get("jobduration", "").partition(".")[0]),
         run=run,

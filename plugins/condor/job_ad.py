@@ -9,6 +9,8 @@ WHY = "ChirpMulliganWhy"
 FAILURES = "ChirpMulliganFailures"
 AVOID = "ChirpMulliganAvoid"
 AVOID_UNTIL = "ChirpMulliganAvoidUntil"
+REASON = "MulliganReason"
+"""In a slot's ad: why it takes no jobs."""
 ARCHIVE = ".mulligan.tar"
 """The job's checkpoint, which HTCondor carries to the spool and to the next host."""
 CHECKPOINT_SIGNAL = 63

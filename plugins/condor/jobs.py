@@ -11,9 +11,9 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.history.records import Errand, JobState, JobView, family_of
 from ..common.marked_rows import Row
-from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, TIME_LIMIT
+from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, SECOND_OPINION_WAIT_S, TIME_LIMIT
 from ..common.recent import Recent
-from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, RUN
+from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
 from .tools import number, query, quote, setting
 
@@ -28,6 +28,8 @@ _COLUMNS = {
 }
 _STATES: dict[str, JobState] = {"1": "queued", "3": "finished", "4": "finished", "5": "held"}
 _LIMITS = {"34": MEMORY_LIMIT, "46": TIME_LIMIT, "47": TIME_LIMIT}
+_LAUNCH_HOLDS = ("6", "7", "8", "13", "14")
+"""The starter could not make the process, open its output or input, fetch its files, or enter its folder."""
 _LEAVE_WITHIN_S = 3600
 _AT_ONCE = 500
 
@@ -74,8 +76,13 @@ class CondorJobs:
             rule = setting(self._door, "SYSTEM_PERIODIC_RELEASE_Mulligan") or "false"
             self._door.change(["condor_release", "-constraint", rule], "go on with its policy", nothing="Couldn't find")
         queued = [errand for errand, state in states.items() if state == "queued"]
-        for host in {errand.host for errand in queued if not errand.pending_s}:
-            self._stop_avoiding_if_alone([e.job for e in queued if e.host == host and not e.pending_s])
+        fresh = [errand for errand in queued if not errand.pending_s]
+        for host in {errand.host for errand in fresh if not errand.second_opinion}:
+            self._stop_avoiding_if_alone([e.job for e in fresh if e.host == host and not e.second_opinion])
+        for batch in _batches([errand.job for errand in fresh if errand.second_opinion]):
+            with suppress(NoAnswer):  # one has been removed
+                until = f"{AVOID_UNTIL}={int(now_s) + SECOND_OPINION_WAIT_S}"
+                self._door.change(["condor_qedit", *batch, until], "have it wait for another host")
         if queued:
             self._door.change(["condor_reschedule"], "run it again without delay")
         for errand in errands:
@@ -88,6 +95,22 @@ class CondorJobs:
                 yield replace(errand, sent=True, limit=views[errand.job].limit), 0.1
             else:
                 yield errand, None
+
+    def reasons(self) -> dict[str, str]:
+        """By the slots that are always there: a dynamic slot's ad can be stale."""
+        argv = ["condor_status", "-constraint", "DynamicSlot =!= true && Offline =!= true"]
+        rows = query(self._door, argv, ["splitSlotName(Name)[1]", f'string({REASON} ?: "")'])
+        return {name.lower(): reason for name, reason in rows}
+
+    def can_run_elsewhere(self, job: str, host: str) -> bool:
+        from .choice import can_run_elsewhere  # here, because a login host need not have the bindings
+
+        return can_run_elsewhere(self._door, job, host)
+
+    def put_back(self, job: str, host: str, why: str) -> None:
+        edits = (f"{AVOID}={quote(host)}", f"{AVOID_UNTIL}={int(time.time()) + SECOND_OPINION_WAIT_S}")
+        self._door.change(["condor_qedit", job, *edits], "keep it off that host")
+        self._door.change(["condor_release", job], why)
 
     def spool_file(self, job: str) -> str:
         cluster, proc = map(int, job.split("."))
@@ -167,4 +190,5 @@ def _view(ad: Row) -> JobView:
         note=ad.get(FAILURES.lower(), ""),
         run=number(ad.get("jobcurrentstartdate", "")),
         limit=_LIMITS.get(ad.get("holdcode", ""), ""),
+        unlaunched=ad.get("holdcode") in _LAUNCH_HOLDS and MARK.lower() in ad,
     )

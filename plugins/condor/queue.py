@@ -36,6 +36,7 @@ _COLUMNS = (
     "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
     "int(JobLeaseDuration)",
     'string(lost_after ?: "")',
+    "string(Owner)",
 )
 _ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
 
@@ -44,6 +45,7 @@ class CondorQueue:
     whole_host = False
     poll_s = 10
     in_flight_s = 0
+    release_command = "condor_release"
 
     def __init__(self, door: Door) -> None:
         self._door = door
@@ -122,12 +124,12 @@ class CondorQueue:
 
     def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
         runs = []
-        for host, job, label, began, lease, lost_after, pinned in query(
+        for host, job, label, began, lease, lost_after, owner, pinned in query(
             self._door, condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column.get()]
         ):
             age_s = max(0, time.time() - number(began))
             wait_s = lost_after_s(valid_settings({"lost_after": lost_after}))
-            run = Run(job, number(began), label, age_s, number(lease, 2400), pinned, lost_after_s=wait_s)
+            run = Run(job, number(began), label, age_s, number(lease, 2400), pinned, lost_after_s=wait_s, owner=owner)
             runs.append((host.lower(), run))
         return runs
 

@@ -17,6 +17,7 @@ from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.rendering import render
 from ..common.roles import Roles, controller_name, is_this_host
 from ..common.scheduler import Finding, Review
+from .gate import GATE_FILES
 from .hooks import policy_config, review_policies, wrapper_files
 from .leases import default_lease_test, retune_queue
 from .tools import BAR_FILE, number, query, runs_daemon, setting
@@ -48,6 +49,7 @@ class CondorSite:
             "condor.conf",
             failover=self._failover,
             bar_file=BAR_FILE,
+            gate_files=GATE_FILES if self._config.self_disable else (),
             tuning=self._lease_s and condor_tuning(self._lease_s),
             stock=_STOCK,
             site_lease=site_default_s,

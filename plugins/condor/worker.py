@@ -25,7 +25,7 @@ class CondorWorker:
         self._starts: dict[tuple[int, float], Start] = {}
 
     def identity(self) -> tuple[str, int]:
-        address = self.address()
+        address = self._address()
         names = query(self._door, ["condor_status", "-direct", address], ["splitSlotName(Name)[1]"])
         if not names or not (port := re.search(r":(\d+)[?>]", address)):
             raise NoAnswer("the startd has no slot yet")
@@ -44,7 +44,7 @@ class CondorWorker:
         return list(starts.values())
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
-        argv = ["condor_status", "-direct", self.address(), "-constraint", "JobId =!= undefined"]
+        argv = ["condor_status", "-direct", self._address(), "-constraint", "JobId =!= undefined"]
         rows = query(self._door, argv, ["Name", job_identity("JobId")])
         jobs = {name.partition("@")[0]: job for name, job in rows}
         # A starter that is still there after the query had that slot during it.
@@ -54,14 +54,14 @@ class CondorWorker:
         """The claim would outlive its job by a whole lease. Only the bindings can vacate one slot."""
         if slots := [_slot(start) for start in killed if _is_alive(start)]:
             host, _ = self.identity()
-            argv = [sys.executable, "-Im", f"{__package__}.vacate", self.address(), *(f"{s}@{host}" for s in slots)]
+            argv = [sys.executable, "-Im", f"{__package__}.vacate", self._address(), *(f"{s}@{host}" for s in slots)]
             self._door.change(argv, "end the old copies' claims")
 
     def unstick(self, after_s: float) -> list[str]:
         """The startd bounds a job's clean-up itself."""
         return []
 
-    def address(self) -> str:
+    def _address(self) -> str:
         try:
             return self._address_file.read_text().partition("\n")[0]
         except FileNotFoundError:

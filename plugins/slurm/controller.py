@@ -16,7 +16,7 @@ RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
 """A node with one of these flags is not expected to run slurmd."""
 JOB_FIELDS = (
     *("JobID", "JobArrayID", "State", "Requeue", "BatchFlag", "RestartCnt"),
-    *("TimeUsed", "NumNodes", "PriorityLong", "NodeList", "Partition", "Comment"),
+    *("TimeUsed", "NumNodes", "PriorityLong", "NodeList", "Partition", "UserName", "Comment"),
 )
 
 
@@ -35,6 +35,7 @@ class Job(Struct, frozen=True):
     partitions: frozenset[str]
     own: dict[str, str]
     """Its attributes."""
+    owner: str = ""
 
 
 class Node(Struct, frozen=True):
@@ -44,6 +45,11 @@ class Node(Struct, frozen=True):
     reason: str
     since_s: int = 0
     """When the reason was set."""
+
+    @property
+    def out_for(self) -> str:
+        """Why it was taken out of service, if it was. A resumed node still shows its last reason."""
+        return self.reason or "no reason is given" if self.flags & {"DRAIN", "FAIL", "DOWN"} else ""
 
 
 class Controller:
@@ -103,6 +109,7 @@ def parse_job(row: Row) -> Job:
             nodes=row["NodeList"],
             partitions=frozenset(row["Partition"].split(",")),
             own=split_comment(row["Comment"])[1],
+            owner=row["UserName"],
         )
     except ValueError:
         raise NoAnswer(f"squeue printed {row!r}") from None

@@ -16,12 +16,11 @@ from ..common.paths import RUN_DIR
 from ..common.policy.blame import Strike
 from ..common.scheduler import End
 from .controller import RESTING, Controller, Node
-from .squeue import list_jobs
+from .squeue import LAUNCH_FAILED, list_jobs
 from .worker import node_name
 
 ENDS_FILE = RUN_DIR / "ends"
 """The Epilog adds a line for each job: its id, and `code:signal`."""
-LAUNCH_FAILED = "0:53"
 _FIELDS = (
     *("JobID", "JobArrayID", "State", "UserName", "BatchFlag", "NumNodes"),
     *("RestartCnt", "exit_code", "StartTime", "EndTime", "WorkDir"),
@@ -47,8 +46,7 @@ class SlurmGate:
         return name
 
     def reason(self) -> str:
-        node = self._node()
-        return node.reason or "no reason is given" if node.flags & {"DRAIN", "FAIL", "DOWN"} else ""
+        return self._node().out_for
 
     def close(self, reason: str) -> None:
         if resting := self._node().flags & RESTING:

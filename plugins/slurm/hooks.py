@@ -18,6 +18,7 @@ from ..common.rendering import render
 from ..common.scheduler import Finding
 from .comment import MAX_BYTES
 from .conf import Setting, SlurmConf
+from .gate import ENDS_FILE
 from .seat import SUBMITTED
 
 _PLUGINS = Setting("JobSubmitPlugins")
@@ -80,7 +81,7 @@ class Hooks:
                 theirs = conf.get(Setting(key))
                 conf.tune({Setting(key): str(path)})
             values = {"key": key, "theirs": theirs, "scratch": self._site["scratch_dir"], "commands": self._commands}
-            files[conf.path.with_name(name) if configless else path] = render("slurm/hook.sh", **values).encode()
+            files[conf.path.with_name(name) if configless else path] = render("slurm/hook.sh", ends=ENDS_FILE, **values).encode()
         return files
 
     def _job_submit(self) -> str:

@@ -21,20 +21,15 @@ from ..common.policy.attempts import AVOID_HOST_S, Standing
 from ..common.policy.attributes import workflow_manager
 from .comment import MAX_BYTES, split_comment, with_settings
 from .controller import Controller
+from .errands import SlurmErrands
 from .queue import REVOKED_S
-from .squeue import ACTIVE, list_jobs
+from .squeue import ACTIVE, FINISHED, LAUNCH_FAILED, list_jobs
 from .worker import SlurmWorker, node_name
 
 _FIELDS = (
     *("JobID", "JobArrayID", "State", "Reason", "UserName", "Partition", "Account", "Requeue", "RestartCnt"),
-    *("PriorityLong", "NumNodes", "NodeList", "ReqNodes", "ExcNodes", "EligibleTime", "Comment"),
+    *("PriorityLong", "NumNodes", "NodeList", "ReqNodes", "ExcNodes", "EligibleTime", "exit_code", "Comment"),
 )
-_FINISHED = {
-    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
-    *("PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"),
-}
-_NO_NODE_FITS = re.compile("BadConstraints|ReqNodeNotAvail|PartitionConfig|DOWN|DRAINED")
-_REQUEUE_WITHIN_S = 3600
 _ENDING_S = 30
 
 
@@ -43,7 +38,7 @@ class SlurmJobs:
     id_example = "1234, or 1234_7 for one task of an array"
 
     def __init__(self, door: Door) -> None:
-        self._door, self._controller = door, Controller(door)
+        self._door, self._controller, self._errands = door, Controller(door), SlurmErrands(door)
         for name in [name for name in os.environ if name.startswith(("SQUEUE_", "SCONTROL_"))]:
             del os.environ[name]  # a user's filters and formats
 
@@ -78,7 +73,7 @@ class SlurmJobs:
         for ids in _id_lists(labels):
             self._door.change(["scontrol", "release", ids], "resume it")
         # The watcher has usually lifted the requeue's delay already.
-        if delayed := [_label(row) for row in rows() if _is_delayed(row) and self._may_start_now(row)]:
+        if delayed := [_label(row) for row in rows() if _is_delayed(row) and self._errands.may_start_now(row)]:
             time.sleep(REVOKED_S)
             for ids in _id_lists(delayed):
                 with suppress(NoAnswer):  # it has started, or the site refuses owners' edits
@@ -86,24 +81,17 @@ class SlurmJobs:
 
     def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
         rows = {_label(row): row for row in self._rows({errand.job for errand in errands})}
-        usable = cache(self._usable_nodes)
-        seen = set()
-        for errand in errands:
-            row = rows.get(errand.job)
-            if not row or row["UserName"] != errand.owner or row["State"] in _FINISHED or not errand.step:
-                yield errand, None
-                continue
-            if errand.job in seen:  # its earlier errand may just have changed the row
-                yield errand, 0.1
-                continue
-            seen.add(errand.job)
-            if errand.pending_s and errand.undo is None and self._has_choice(errand, row, usable):
-                keep(errand := replace(errand, undo=row["ExcNodes"]))
-            try:
-                yield self._stop_avoiding(errand, row) if errand.sent else self._send_on(errand, row)
-            except NoAnswer as error:  # one job's trouble must not hold up the others
-                audit.record("trouble", f"cannot hurry job {errand.job}: {error}", logging.WARNING)
-                yield errand, max(2, time.time() - errand.since_s)
+        return self._errands.hurry(errands, rows, keep)
+
+    def reasons(self) -> dict[str, str]:
+        return {node.name: node.out_for for node in self._controller.nodes()}
+
+    def can_run_elsewhere(self, job: str, host: str) -> bool:
+        rows = (row for row in self._rows([job]) if _label(row) == job)
+        return any(self._errands.has_choice(row, host, self._errands.usable_nodes(row["Partition"])) for row in rows)
+
+    def put_back(self, job: str, host: str, why: str) -> None:
+        self._door.change(["scontrol", "requeue", job], why)
 
     def spool_file(self, job: str) -> str:
         return ""
@@ -127,57 +115,6 @@ class SlurmJobs:
             row["JobID"] == job for row in list_jobs(self._door, ["JobID"], f"--jobs={job}", f"--nodelist={node}")
         )
 
-    def _send_on(self, errand: Errand, row: Row) -> tuple[Errand, float | None]:
-        """A requeue delays a job by `cred_expire`, and a release keeps that."""
-        later_runs, age_s = int(row["RestartCnt"]) - errand.run, time.time() - errand.since_s
-        if later_runs > 1 or (later_runs and row["State"] in ACTIVE) or age_s > _REQUEUE_WITHIN_S:
-            return replace(errand, sent=True), 2
-        if row["State"] != "PENDING":
-            return errand, max(0.2, age_s / 10)
-        if not errand.pending_s:
-            return replace(errand, pending_s=time.time()), REVOKED_S
-        changes = ["starttime=now"] * self._may_start_now(row)
-        if errand.undo is not None:
-            changes.append(f"excnodelist={_excluded(errand)}")
-        if int(split_comment(row["Comment"])[1].get("attempt", 1)) < errand.next_attempt:
-            changes.append(f"comment={with_settings(row['Comment'], {'attempt': str(errand.next_attempt)})}")
-        if changes:
-            self._update(errand, *changes, why="run it again without delay")
-        return replace(errand, sent=True), None if errand.undo is None else 2
-
-    def _may_start_now(self, row: Row) -> bool:
-        return row["NumNodes"] in ("1", "1-1") or not self._controller.quick_rerun_skips_prolog()
-
-    def _has_choice(self, errand: Errand, row: Row, usable: Callable[[str], set[str]]) -> bool:
-        if errand.step != "requeue" or errand.sent or row["ReqNodes"] or "+" in row["JobArrayID"]:
-            return False
-        others = usable(row["Partition"]) - {errand.host, *self._controller.expand(row["ExcNodes"])}
-        return errand.host in usable(row["Partition"]) and len(others) >= int(row["NumNodes"].partition("-")[0])
-
-    def _usable_nodes(self, partitions: str) -> set[str]:
-        with suppress(NoAnswer):
-            nodes = self._controller.nodes(f"--partition={partitions}")
-            return {
-                node.name for node in nodes if not node.flags & {"DOWN", "DRAIN", "FAIL", "NOT_RESPONDING", "FUTURE"}
-            }
-        return set()
-
-    def _stop_avoiding(self, errand: Errand, row: Row) -> tuple[Errand, float | None]:
-        """It cannot be undone while the job runs, and would narrow every later requeue."""
-        if errand.undo is None:
-            return errand, None
-        if row["State"] != "PENDING":
-            return errand, min(max(0.5, (time.time() - errand.pending_s) / 10), 30)
-        waiting = int(row["RestartCnt"]) == errand.run + 1 and not _NO_NODE_FITS.search(row["Reason"])
-        if waiting and time.time() < errand.pending_s + AVOID_HOST_S:
-            return errand, 2
-        if set(self._controller.expand(row["ExcNodes"])) == set(self._controller.expand(_excluded(errand))):
-            self._update(errand, f"excnodelist={errand.undo}", why=f"let it run on {errand.host} again")
-        return errand, None
-
-    def _update(self, errand: Errand, *changes: str, why: str) -> None:
-        self._door.change(["scontrol", "update", f"jobid={errand.job}", *changes], why, nothing="no longer pending")
-
     def _rows(self, jobs: Collection[str]) -> list[Row]:
         # For one id, Slurm sends one job or array. For more it sends the whole queue.
         ids = sorted(jobs if len(jobs) == 1 else {family_of(job) for job in jobs})
@@ -188,10 +125,6 @@ class SlurmJobs:
 def _label(row: Row) -> str:
     """A heterogeneous job goes by its leader's id."""
     return row["JobID"] if "+" in row["JobArrayID"] else row["JobArrayID"]
-
-
-def _excluded(errand: Errand) -> str:
-    return f"{errand.undo},{errand.host}".strip(",")
 
 
 def _is_delayed(row: Row) -> bool:
@@ -216,7 +149,7 @@ def _id_lists(labels: Collection[str]) -> Iterator[str]:
 def _view(row: Row, script: str | None) -> JobView:
     own = split_comment(row["Comment"])[1]
     attempt, can_requeue = int(own.pop("attempt", 1)), row["Requeue"] != "0"
-    state: JobState = "running" if row["State"] in ACTIVE else "finished" if row["State"] in _FINISHED else "queued"
+    state: JobState = "running" if row["State"] in ACTIVE else "finished" if row["State"] in FINISHED else "queued"
     detail = {"running": row["NodeList"], "finished": row["State"]}.get(state, row["Reason"])
     if state == "queued" and row["PriorityLong"] == "0":
         state = "retained" if row["Reason"] == "job requeued in held state" else "held"
@@ -233,4 +166,6 @@ def _view(row: Row, script: str | None) -> JobView:
         group=row["Account"],
         watched=str(LAUNCHER) in (script or "").partition("\n")[0],
         note=row["Comment"],
+        run=int(row["RestartCnt"]),
+        unlaunched=row["State"] == "FAILED" and row["exit_code"] == LAUNCH_FAILED,
     )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..common.door import Door
 from ..common.policy.attributes import lost_after_s
+from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
 from .controller import RESTING, Controller, Job, Node, leading_number
@@ -28,6 +29,7 @@ _REBOOTED = "Node unexpectedly rebooted"
 class SlurmQueue:
     whole_host = True
     poll_s = 4
+    release_command = "scontrol release"
     in_flight_s = 13
     """slurmctld tries to connect for 12 s. A kill names only the job, so a late one would end its next run there."""
 
@@ -131,7 +133,7 @@ class SlurmQueue:
         node = self._controller.node(verdict.host)
         if not node or not verdict.forced or not node.flags & {"DOWN", "DRAIN"}:
             return
-        ours = node.reason.startswith(REASON_PREFIX) or (verdict.rebooted and node.reason == _REBOOTED)
+        ours = _is_for_a_loss(node.reason) or (verdict.rebooted and node.reason == _REBOOTED)
         # The admin had drained it, and all that we added is the DOWN.
         theirs = sorted(node.flags & {"DRAIN", "FAIL"}) if node.reason == verdict.site_reason else []
         if ours or (theirs and "DOWN" in node.flags):
@@ -148,9 +150,7 @@ class SlurmQueue:
     def _lift(self, jobs: list[Job], others: list[Job]) -> None:
         groups = defaultdict(list)
         for job in jobs:
-            rivals = max((other.priority for other in others if other.partitions & job.partitions), default=0)
-            # Priority 0 is a hold, which any other would release.
-            groups[min(rivals + 1, 0xFFFFFFFD) if 0 < job.priority <= rivals else None].append(_whole(job.label))
+            groups[priority_to_be_next(job.priority, job.partitions, others)].append(_whole(job.label))
         for priority, labels in groups.items():
             place = [f"priority={priority}"] if priority else []
             argv = ["scontrol", "update", f"jobid={','.join(labels)}", "starttime=now", *place]
@@ -165,10 +165,16 @@ class SlurmQueue:
             "" if ending else "it is interactive" if not job.batch else "" if job.requeue else "it may not be requeued"
         )
         run = Run(job.id, job.restarts, job.label, job.age_s, self._timer_s.get(), pinned, job.wide)
-        return replace(run, lost_after_s=lost_after_s(job.own), ending=ending)
+        return replace(run, lost_after_s=lost_after_s(job.own), ending=ending, owner=job.owner)
 
     def _read_timer_s(self) -> float:
         return leading_number(self._controller.settings().get("SlurmdTimeout"), 300) or _NO_TIMER_S
+
+
+def priority_to_be_next(priority: int, partitions: Collection[str], others: Sequence[Job]) -> int | None:
+    """None if it needs no other. Priority 0 is a hold, which any other would release."""
+    rivals = max((other.priority for other in others if other.partitions.intersection(partitions)), default=0)
+    return min(rivals + 1, 0xFFFFFFFD) if 0 < priority <= rivals else None
 
 
 def _whole(label: str) -> str:
@@ -177,6 +183,9 @@ def _whole(label: str) -> str:
 
 
 def _site_reason(node: Node) -> str:
-    """A resumed node still shows its last reason, so the flags decide."""
-    taken_out = node.flags & {"DRAIN", "FAIL", "DOWN"} and not node.reason.startswith(REASON_PREFIX)
-    return node.reason if taken_out else ""
+    return node.reason if node.out_for and not _is_for_a_loss(node.reason) else ""
+
+
+def _is_for_a_loss(reason: str) -> bool:
+    """A host that was disabled stays so through a power loss, as one that an admin has drained does."""
+    return reason.startswith(REASON_PREFIX) and not reason.startswith((SUSPECT, DISABLED, BY_HAND))

@@ -7,6 +7,12 @@ from ..common.door import Door
 from ..common.marked_rows import Row, new_mark, parse_rows
 
 ACTIVE = ("RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING")
+FINISHED = {
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
+    *("PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"),
+}
+LAUNCH_FAILED = "0:53"
+"""The exit code of a job that slurmstepd could not start, mostly for want of its output file."""
 
 
 def list_jobs(door: Door, fields: Sequence[str], *filters: str) -> list[Row]:

@@ -6,10 +6,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from ..blame.records import Conviction, Hearing, Order, Step
 from ..config import Setup
 from ..errors import NoAnswer
 from ..history.records import Chore, Report
 from ..keys import Keys
+from ..policy.blame import Strike
 from ..policy.records import Duplicate, Run, Verdict
 from .https import Server
 
@@ -24,6 +26,11 @@ class Request(Struct):
     reports: Sequence[Report] = ()
     results: dict[str, bool] = {}
     duplicate: Duplicate | None = None
+    hearing: Hearing | None = None
+    strikes: Sequence[Strike] = ()
+    step: Step = "serve"
+    conviction: Conviction | None = None
+    order: Order | None = None
 
 
 class Health(Struct, frozen=True):
@@ -39,36 +46,36 @@ class WatcherClient:
 
     def acknowledge(self, host: str) -> tuple[Verdict, ...]:
         """Restarts the watcher's wait for this host, and returns the verdicts on it."""
-        return self._call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s=0.7)
+        return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s=0.7)
 
     def introduce(self, port: int) -> str:
         """The address at which the watcher's probe of this port was answered."""
-        return self._call("/introduce", Request(port=port), str)
+        return self.call("/introduce", Request(port=port), str)
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
-        return self._call("/describe", Request(host, jobs=jobs), list[Run])
+        return self.call("/describe", Request(host, jobs=jobs), list[Run])
 
     def health(self, timeout_s: float | None = None) -> Health:
-        return self._call("/health", Request(), Health, timeout_s)
+        return self.call("/health", Request(), Health, timeout_s)
 
     def report_duplicate(self, duplicate: Duplicate) -> None:
-        self._call("/duplicate", Request(duplicate=duplicate), type(None))
+        self.call("/duplicate", Request(duplicate=duplicate), type(None))
 
     def report_unstuck(self, host: str) -> None:
-        self._call("/unstuck", Request(host), type(None))
+        self.call("/unstuck", Request(host), type(None))
 
     def declare_lost(self, host: str) -> str:
-        return self._call("/lost", Request(host), str, timeout_s=20)
+        return self.call("/lost", Request(host), str, timeout_s=20)
 
     def report(self, host: str, reports: Sequence[Report], results: dict[str, bool]) -> list[Chore]:
         """`results` says by key which of the earlier chores are done."""
-        return self._call("/report", Request(host, reports=reports, results=results), list[Chore])
+        return self.call("/report", Request(host, reports=reports, results=results), list[Chore])
 
     def relay(self, path: str, job: str, owner: str, schedd: str = "") -> bytes:
         """An owner's question, and the answer as it came."""
         return self._server.post(path, Request(schedd, jobs=[job], owner=owner), timeout_s=5)
 
-    def _call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
+    def call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
         try:
             return msgspec.json.decode(self._server.post(path, request, timeout_s), type=kind)
         except msgspec.DecodeError as error:

@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import audit
+from ..alerts.alert import Alert
+from ..alerts.raising import raise_alert
 from ..durations import show_duration
 from ..errors import NoAnswer
 from ..policy.records import HostRecord, Run, Scene, Stage, Verdict
@@ -37,6 +39,13 @@ class _Progress(Struct):
     back_since_s: float = NEVER
 
 
+def announce_loss(verdict: Verdict) -> None:
+    host = verdict.host
+    audit.record("verdict", f"{host} is lost ({verdict.reason}): moving {verdict.labels}", logging.WARNING)
+    step = f"It returns by itself once it is up. To keep it out then: mulligan host disable {host}"
+    raise_alert(Alert("host-lost", host, f"{host} is lost: moving {verdict.labels}", (verdict.reason,), step))
+
+
 class FollowUp:
     def __init__(
         self, limits: Limits, roster: Roster, queue: Queue, store: Store, prober: Prober, now: Callable[[], float]
@@ -54,7 +63,7 @@ class FollowUp:
         if not (intent or self._roster.verdicts(name) or self._roster.record(name).verdicts):
             return NEVER
         if intent and self._store.decide(*intent):
-            audit.record("verdict", f"{name} is lost ({intent[0].reason}): moving {intent[0].labels}", logging.WARNING)
+            announce_loss(intent[0])
         record = self._store.read(name)
         self._roster.settle(name, record.verdicts)
         if not leading:
@@ -102,6 +111,8 @@ class FollowUp:
                     self._queue.hold(run, why)
                     self._roster.forget_losses(run.job)
                     audit.record("job-held", f"job {run.label} is held: {why}", logging.WARNING)
+                    step = f"{self._queue.release_command} {run.label}"
+                    raise_alert(Alert("job-held", run.label, f"job {run.label} is held", (why,), step, run.owner))
 
     def _hasten(self, verdict: Verdict) -> float:
         if verdict.stage is Stage.ASKED:
@@ -129,7 +140,9 @@ class FollowUp:
         for verdict in record.verdicts:
             self._remove(verdict)
         self._roster.note_return(name, losses + forced)
-        audit.record("returned", f"{name} is back, and its old copies are gone")
+        audit.record("returned", text := f"{name} is back, and its old copies are gone")
+        if forced:
+            raise_alert(Alert("host-back", name, text, undo=f"mulligan host disable {name}"))
         return 0
 
     def _rest_s(self, name: str, record: HostRecord, losses: int) -> float:
@@ -161,7 +174,9 @@ class FollowUp:
             if self._now() - progress.answering_since_s >= UNGUARDED_RETURN_S:
                 self._queue.readmit(verdict)
                 progress.readmitted = True
-                audit.record("returned", f"{name} is back, but no guard has cleared {verdict.labels}", logging.WARNING)
+                text = f"{name} is back, but no guard has cleared {verdict.labels}"
+                audit.record("returned", text, logging.WARNING)
+                raise_alert(Alert("host-back", name, text, undo="Start mulligan there, and run mulligan doctor"))
         return 10
 
     def _remove(self, verdict: Verdict) -> None:

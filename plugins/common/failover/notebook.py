@@ -19,12 +19,15 @@ class Notebook(Generic[Notes]):
         self._kind = kind
         self._failing = False
 
-    def load(self) -> Notes:
+    def load(self, or_afresh: bool = False) -> Notes:
         try:
             return msgspec.json.decode(self._path.read_bytes(), type=self._kind)
         except FileNotFoundError:
             return self._kind()
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, OSError) as error:
+            if or_afresh:
+                audit.record("trouble", f"{self._path} is damaged ({error}), and is begun afresh", logging.WARNING)
+                return self._kind()
             raise MulliganError(f"{self._path} is damaged ({error}). Move it away to start without it.") from None
 
     def save(self, notes: Notes) -> None:

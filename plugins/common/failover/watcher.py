@@ -7,12 +7,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from .. import audit
+from ..alerts.alert import Alert
+from ..alerts.raising import raise_alert
 from ..errors import NoAnswer
 from ..policy.records import Run, Scene, Stage, Terms, Verdict, show_jobs
 from ..policy.timing import Limits, hold_after_s
 from ..policy.verdicts import Leave, judge_death, judge_silence
 from ..scheduler import Queue
-from .follow_up import FollowUp
+from .follow_up import FollowUp, announce_loss
 from .probe import Answer, Prober
 from .roster import NEVER, Reboot, Roster, Silence
 from .store import Store
@@ -75,7 +77,7 @@ class Watcher:
             decided = self._verdict(name, record.terms.boot_id, runs, verdict.reason, scene, proved=True)
             if not self._store.decide(decided, record.revision):
                 raise NoAnswer(f"{name} has just come back, or etcd is full")
-            audit.record("verdict", f"{name} is lost ({verdict.reason}): moving {decided.labels}", logging.WARNING)
+            announce_loss(decided)
         return f"moving {show_jobs(verdict.runs)} off {name}"
 
     def hold_out_of_touch(self) -> None:
@@ -150,7 +152,11 @@ class Watcher:
             terms = replace(terms, unarmed=terms.unarmed or "this watcher has never reached it")
         if brake and self._now() > self._braked_s + _BRAKE_SAID_S:
             self._braked_s = self._now()
-            audit.record("brake", "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR)
+            audit.record("brake", text := "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR)
+            silent = sorted(self._roster.silent_hosts())
+            evidence = f"{len(silent)} of {len(self._roster.names())} are silent: {', '.join(silent[:20])}"
+            step = "Check their switch. If one is known to be off: mulligan host lost NAME"
+            raise_alert(Alert("brake", "the cluster", text, (evidence,), step))
         if scene.excuse:
             self._roster.note_return(name, 0)  # a cloud node's name may come back on another machine
         if proof := silence.proof:

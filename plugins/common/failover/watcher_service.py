@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import audit
+from ..alerts.alert import Alert
+from ..alerts.raising import raise_alert
 from ..config import Config, Setup
 from ..errors import NoAnswer
 from ..heartbeat import Heartbeat
@@ -47,7 +49,7 @@ def run_watcher(setup: Setup, queue: Queue, jobs: Jobs, repairs: Repairs | None)
         Keys.of(setup).server_context(name),
     )
     repairs = repairs if name == config.controller else None  # a backup would not know what has been repaired
-    desk = Desk(config.jobs, jobs) if config.runner else None
+    desk = Desk(config, jobs) if config.runner else None
     routes = _start_basics(config, queue, desk, repairs) | (desk.start() if desk else {})
     server.routes = routes | (_start_failover(setup, name, queue, desk) if config.failover.enabled else {})
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -70,7 +72,10 @@ def _start_basics(config: Config, queue: Queue, desk: Desk | None, repairs: Repa
 
     def note_duplicate(request: Request, _: str) -> None:
         if duplicate := request.duplicate:
-            audit.record("duplicate", f"job {duplicate.later.label}: {duplicate.text}", logging.WARNING)
+            job = duplicate.later.label
+            audit.record("duplicate", f"job {job}: {duplicate.text}", logging.WARNING)
+            text, step = f"job {job} had two copies, and the old one was killed", f"mulligan explain {job}"
+            raise_alert(Alert("duplicate", job, text, (duplicate.text,), step, duplicate.later.owner))
             if desk:
                 desk.note_duplicate(duplicate)
 

@@ -12,7 +12,7 @@ from ..runner.removal import remove
 _LIMIT_S = 600
 
 
-def do_as(user: str | int, path: str, text: str = "") -> bool:
+def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S) -> bool:
     """Add `text` to a file or, with no text, delete `path`. False if it is not there, or if that failed."""
     with suppress(KeyError, OSError, ValueError, subprocess.TimeoutExpired):
         account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
@@ -27,7 +27,7 @@ def do_as(user: str | int, path: str, text: str = "") -> bool:
             cwd="/",
             env={},
             start_new_session=True,
-            timeout=_LIMIT_S,
+            timeout=limit_s,
         )
         return done.returncode == 0
     return False

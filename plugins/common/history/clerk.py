@@ -10,15 +10,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
 
+from ..blame.records import Opinion
+from ..blame.warden_service import WardenService
 from ..errors import NoAnswer
 from ..failover.processes import read_process
 from ..failover.watchers import Watchers
+from ..policy.blame import Strike
 from ..runner.clerk_client import SOCKET
-from .records import JobId, Report
+from .records import Count, JobId, Name, Report, Text, Time
 
 _CREDENTIALS = struct.Struct("3i")
 _MAX_BYTES = 16384
@@ -35,13 +39,31 @@ class _Question(msgspec.Struct):
     schedd: str = ""
 
 
+class _Failure(msgspec.Struct):
+    job: JobId
+    run: Count
+    code: Annotated[int, msgspec.Meta(gt=0, lt=256)]
+    ran_s: Time
+    many: bool
+    may_rerun: bool
+    schedd: Name
+    workdir: Text
+    log: Text
+
+
 class Clerk(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 4096
 
-    def __init__(self, watchers: Watchers, send: Callable[[Report], None], stand_ins: Collection[str]) -> None:
+    def __init__(
+        self,
+        watchers: Watchers,
+        send: Callable[[Report], None],
+        stand_ins: Collection[str],
+        warden: WardenService | None,
+    ) -> None:
         """`stand_ins` are the accounts that the scheduler runs other users' jobs as."""
-        self._watchers, self._send, self._stand_ins = watchers, send, stand_ins
+        self._watchers, self._send, self._stand_ins, self._warden = watchers, send, stand_ins, warden
         self._lock = threading.Lock()
         self._calls: Counter[int] = Counter()
         self._open: dict[int, Report] = {}
@@ -66,7 +88,9 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
             with suppress(OSError, ValueError, KeyError):  # not one of our messages, or no such account
                 fields, user = _read_fields(request), pwd.getpwuid(uid).pw_name
                 owner = fields.get("owner", user) if user in self._stand_ins else user
-                if "ask" in fields:
+                if fields.get("ask") == "opinion":
+                    request.sendall(self._hear(pid, msgspec.convert(fields, _Failure, strict=False), user, owner))
+                elif "ask" in fields:
                     request.sendall(self._answer(msgspec.convert(fields, _Question), user, owner))
                 else:
                     self._take(pid, msgspec.convert(fields | {"owner": owner, "user": user}, Report, strict=False))
@@ -87,7 +111,21 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
             why = "it was killed outright, by the scheduler, for memory or by its owner"
             self._send(replace(report, ended=time.time(), blame="scheduler", why=why))
 
+    def _hear(self, pid: int, failure: _Failure, user: str, owner: str) -> bytes:
+        opinion = Opinion()
+        if self._warden and self._warden.vouches_for(pid, failure.job, failure.run):
+            # The log may later be added to as the owner, so only the owner's own account can name it.
+            log, owner = failure.log * (owner == user), msgspec.convert(owner, Name)
+            facts = (failure.code, failure.many, failure.ran_s, failure.run, failure.schedd, log)
+            with suppress(NoAnswer):
+                strike = Strike(failure.job, owner, time.time(), *facts)
+                opinion = self._warden.hear(strike, failure.workdir, failure.may_rerun)
+        return msgspec.json.encode({"answer": opinion})
+
     def _take(self, pid: int, report: Report) -> None:
+        report = replace(report, vouched=bool(self._warden and self._warden.vouches_for(pid, report.job, report.run)))
+        if self._warden:
+            self._warden.note(report)
         with self._lock:
             # Each message has a thread of its own, so a short job's end can overtake its start.
             if report.ended is not None:

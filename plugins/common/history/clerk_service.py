@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from .. import audit
+from ..blame.warden_service import WardenService
 from ..config import Setup
 from ..errors import NoAnswer
 from ..failover.loops import Loop, catch_stop_signals
@@ -44,7 +45,8 @@ def run_clerk(setup: Setup, jobs: Jobs, gate: Gate | None) -> None:
         for outbox in outboxes.values():
             outbox.allow_more(1)
 
-    clerk = Clerk(watchers, send, jobs.stand_ins())
+    warden = WardenService(config, gate, watchers).start() if gate else None
+    clerk = Clerk(watchers, send, jobs.stand_ins(), warden)
     for outbox in outboxes.values():
         _start_sending(outbox, rest_s)
     Loop("watch runners", tick, 1).start()
@@ -54,6 +56,8 @@ def run_clerk(setup: Setup, jobs: Jobs, gate: Gate | None) -> None:
     stop.wait()
     for outbox in outboxes.values():
         outbox.save()
+    if warden:
+        warden.stop()
 
 
 def _start_sending(outbox: Outbox, rest_s: float) -> None:

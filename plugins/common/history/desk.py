@@ -1,5 +1,7 @@
 """The watcher's desk for jobs: it takes the clerks' reports, answers owners, and gets requeued jobs going."""
 
+import logging
+import math
 import os
 import queue
 import threading
@@ -9,17 +11,22 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ..config import Jobs as JobSettings
+from .. import audit
+from ..alerts.alert import Alert
+from ..alerts.raising import raise_alert
+from ..blame.bench import Bench
+from ..config import Config
 from ..errors import NoAnswer
 from ..failover.endpoint import Request
 from ..failover.endpoint_server import Route
 from ..failover.loops import Loop
 from ..paths import STATE_DIR
+from ..policy.blame import Strike
 from ..policy.records import Duplicate, Stage, Verdict
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
 from .keeper import Keeper
-from .records import Chore, Errand, Story
+from .records import Chore, Errand, Report, Story
 from .store import History
 
 _SWEEP_S = 15
@@ -27,10 +34,11 @@ _QUERIES_AT_ONCE = 4
 
 
 class Desk:
-    def __init__(self, settings: JobSettings, jobs: Jobs) -> None:
-        self._settings, self._jobs = settings, jobs
+    def __init__(self, config: Config, jobs: Jobs) -> None:
+        self._settings, self._jobs = config.jobs, jobs
         self._history = History(STATE_DIR / "history.db")
-        self._keeper = Keeper(self._history, jobs, settings.retain_for)
+        self._keeper = Keeper(self._history, jobs, config.jobs.retain_for)
+        self._bench = Bench(config, jobs, self._history, self._plan)
         self._hurrying = Loop("get requeued jobs going", self._hurry, 0.25, retry_s=2)
         self._losses: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
         self._queries = threading.Semaphore(_QUERIES_AT_ONCE)
@@ -39,7 +47,7 @@ class Desk:
         self._hurrying.start()
         Loop("look after retained files", self._keeper.sweep, _SWEEP_S).start()
         Loop("prune the history", lambda: self._history.prune(time.time() - self._settings.history_for), 3600).start()
-        return {"/report": self._take, "/story": self._tell_story, "/job": self._describe}
+        return {"/report": self._take, "/story": self._tell_story, "/job": self._describe, **self._bench.routes}
 
     def note_verdicts(self, verdicts: Iterable[Verdict]) -> None:
         """From failover's own thread, which must not wait for a disk."""
@@ -55,6 +63,7 @@ class Desk:
         now_s = time.time()
         ours = [report for report in request.reports if self._jobs.is_ours(report.schedd)]
         self._history.add((report for report in ours if report.attempt), now_s)
+        self._bench.note(request.host, (report for report in ours if report.attempt))
         for report in request.reports:
             if not self._jobs.is_ours(report.schedd):  # from an access point that mulligan.yaml does not name
                 if report.root and report.root != SPOOL:
@@ -63,13 +72,18 @@ class Desk:
             if report.root or report.cleared:
                 self._keeper.note(report, request.host)
             # A runner that was killed outright may have run out of memory, which its owner's policy can retry.
-            if report.next in ("requeue", "retain") or (report.ended and report.code is None):
+            if report.next in ("requeue", "retain") or (report.ended and report.code is None) or report.overtaken:
                 next_attempt = report.attempt + (report.blame == "job")
-                self._history.wake_errands(report.job)
                 errand = Errand(report.job, report.owner, report.run, report.host, report.next, next_attempt, now_s)
-                self._history.plan(errand, now_s)
-                self._hurrying.wake()
+                self._plan(replace(errand, second_opinion=report.second_opinion, overtaken=report.overtaken))
+            if report.spent and report.vouched:
+                raise_alert(_out_of_attempts(report))
         return self._keeper.chores_for(request.host, request.results)
+
+    def _plan(self, errand: Errand) -> None:
+        self._history.wake_errands(errand.job)
+        self._history.plan(errand, errand.since_s)
+        self._hurrying.wake()
 
     def _tell_story(self, request: Request, _: str) -> Story:
         return self._history.story(request.jobs[0], None if request.owner == "root" else request.owner)
@@ -101,4 +115,20 @@ class Desk:
             for errand, again_s in self._jobs.hurry(errands, lambda errand: self._history.plan(errand, 0)):
                 if errand.limit:
                     self._history.blame_limit(errand)
-                self._history.plan(errand, again_s and time.time() + again_s)
+                if errand.rescued:
+                    self._note_rescue(errand)
+                self._history.plan(replace(errand, rescued=""), again_s and time.time() + again_s)
+
+    def _note_rescue(self, errand: Errand) -> None:
+        job, text = errand.job, f"job {errand.job} was put back in the queue"
+        audit.record("rescued", f"{text}: {errand.rescued}", logging.WARNING)
+        self._history.blame_eaten(Strike(job, errand.owner, math.inf, run=errand.run), errand.rescued)
+        raise_alert(Alert("duplicate", job, text, (errand.rescued,), f"mulligan explain {job}", errand.owner))
+
+
+def _out_of_attempts(report: Report) -> Alert:
+    held = report.next == "retain"
+    text = f"job {report.job} is out of attempts, and {'is held with its files' if held else 'has ended'}"
+    evidence = (f"attempt {report.attempt} failed on {report.host}: {report.why[:300]}",)
+    step = f"mulligan {'resume' if held else 'explain'} {report.job}"
+    return Alert("out-of-attempts", report.job, text, evidence, step, report.owner)

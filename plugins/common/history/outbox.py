@@ -43,7 +43,7 @@ class Outbox:
             self._reports.append(report)
             self._bytes[report.user] += _size(report)
             self._taken[report.user] += 1
-        self.on_news(report.next in ("requeue", "retain"))
+        self.on_news(report.next in ("requeue", "retain") or report.overtaken)
 
     def add_result(self, chore: Chore, done: bool) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from ..errors import NoAnswer
+from ..policy.blame import Strike
 from .records import Errand, Kept, Report, Story, family_of
 
 Row = TypeVar("Row")
@@ -76,6 +77,18 @@ class History:
             if report.code is None and report.blame == "scheduler":
                 blamed = _encode(msgspec.structs.replace(report, blame="job", why=errand.limit))
                 self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
+
+    def blame_eaten(self, strike: Strike, why: str) -> bool:
+        """For a failure on a host that has since been convicted. True if the job ended with it, and is not yet told."""
+        where, key = "family = ? AND job = ? AND owner = ?", (family_of(strike.job), strike.job, strike.owner)
+        reports = self._read(Report, f"SELECT report FROM attempts WHERE {where} ORDER BY run, began", *key)
+        # Its runner's last report may be on its way, or it may have had no runner.
+        failed = [r for r in reports if r.run == strike.run and r.began <= strike.ended_s][-1:]
+        for report in (report for report in failed if report.code is not None and report.blame != "host"):
+            blamed = _encode(msgspec.structs.replace(report, blame="host", why=f"{report.why.partition(';')[0]}; {why}"))
+            self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
+            return report.next == "end"
+        return not reports
 
     def story(self, job: str, owner: str | None) -> Story:
         """Of one job, or of all in its array or cluster. None is any owner."""

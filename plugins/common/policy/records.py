@@ -44,6 +44,7 @@ class Run(Struct, frozen=True):
     """Where the job is, if that is not the host that asked."""
     ending: bool = False
     """The scheduler is only waiting for it to go. If that is for a requeue, `number` is already the next start's."""
+    owner: str = ""
 
 
 class Duplicate(Struct, frozen=True):

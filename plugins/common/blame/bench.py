@@ -1,0 +1,204 @@
+"""The watcher's bench: all about blame that spans hosts. It grants second opinions, and caps the hosts that are out."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from .. import audit
+from ..alerts.alert import Alert
+from ..alerts.raising import raise_alert
+from ..config import Config
+from ..durations import show_duration
+from ..errors import NoAnswer
+from ..failover.endpoint import Request
+from ..failover.endpoint_server import Route
+from ..history.chores import do_as
+from ..history.records import Chore, Errand, Report, family_of
+from ..history.store import History
+from ..job_rules import snapshot_of
+from ..policy.attempts import allows_second_opinion
+from ..policy.blame import DISABLED, SUSPECT, Evidence, Strike, most_disabled
+from ..policy.opinions import Casebook
+from ..policy.rules import rules_for
+from ..recent import Recent
+from ..scheduler import Jobs
+from .records import Hearing, Opinion, Order, Orders, Step
+
+Given = TypeVar("Given")
+_SHOWN_BY_S = 30
+"""By then the scheduler shows what a warden has done."""
+_CHOICE_KEPT_S = 10
+_ORDER_KEPT_S = 65
+_CALLS_A_SECOND = 100
+_QUERIES_AT_ONCE = 4
+
+
+class Bench:
+    def __init__(self, config: Config, jobs: Jobs, history: History, plan: Callable[[Errand], None]) -> None:
+        self._settings, self._jobs, self._history, self._plan = config.hosts, jobs, history, plan
+        self._site = snapshot_of(config)
+        self._book = Casebook(config.hosts.max_consecutive_failures)
+        self._lock, self._counting = threading.Lock(), threading.Lock()
+        self._queries = threading.Semaphore(_QUERIES_AT_ONCE)
+        self._reasons = Recent(jobs.reasons, kept_s=1)
+        self._steps: dict[str, tuple[Step, float]] = {}
+        self._choices: dict[tuple[str, str], tuple[bool, float]] = {}
+        self._orders: dict[str, tuple[Order, float]] = {}
+        self._callers: set[str] = set()
+
+    @property
+    def routes(self) -> dict[str, Route]:
+        return {
+            "/hear": self._hear,
+            "/evidence": self._evidence,
+            "/leave": self._give_leave,
+            "/eaten": self._tell_owners,
+            "/conviction": self._tell_admins,
+            "/order": self._take_order,
+            "/orders": self._hand_out_orders,
+        }
+
+    def note(self, host: str, reports: Iterable[Report]) -> None:
+        with self._lock:
+            for report in reports:
+                job = Strike(report.job, report.owner, report.ended or 0, 1, report.many)
+                if report.ended is None and report.vouched:
+                    self._book.note_start(host, job, time.monotonic())
+                elif report.ended and report.vouched and report.code == 0 and report.next == "end":
+                    success = Strike(report.job, report.owner, report.ended, 0, report.many, report.ended - report.began)
+                    self._book.note_end(host, success)
+                elif report.ended:
+                    self._book.note_end(host, job)
+
+    def _hear(self, request: Request, _: str) -> Opinion:
+        hearing = _given(request.hearing)
+        strike, may_rerun = hearing.strike, hearing.may_rerun and self._settings.second_opinions
+        if not self._jobs.is_ours(strike.schedd):
+            return Opinion(counts=not hearing.unlaunched)
+        if hearing.unlaunched:
+            views = self._query(lambda: self._jobs.find(strike.job))
+            view = next((v for v in views if (v.job, v.owner, v.run) == (strike.job, strike.owner, strike.run)), None)
+            if not (view and view.unlaunched):
+                return Opinion(counts=False)
+            rules = rules_for(self._site, view.partitions[0], view.group)
+            may_rerun &= allows_second_opinion(strike.code, view.standing, rules)
+        with self._lock:
+            self._book.note_failure(request.host, strike, hearing.standing, time.monotonic())
+            why = self._book.why_second_opinion(strike, hearing.in_a_row, hearing.standing) if may_rerun else ""
+        if why and not self._has_choice(hearing):
+            return Opinion(note=f"{hearing.worker} may be at fault, but no other host could give a second opinion.")
+        with self._lock:  # again: a whole array can be here at once
+            if why and (why := self._book.why_second_opinion(strike, hearing.in_a_row, hearing.standing)):
+                self._book.note_second_opinion(request.host, strike)
+        if why and hearing.unlaunched:
+            self._put_back(hearing, why)
+        return Opinion(why)
+
+    def _has_choice(self, hearing: Hearing) -> bool:
+        strike, now_s = hearing.strike, time.monotonic()
+        key = (family_of(strike.job), hearing.worker)
+        if not (known := self._choices.get(key)) or now_s > known[1]:
+            found = self._query(lambda: self._jobs.can_run_elsewhere(strike.job, hearing.worker))
+            known = (found, now_s + _CHOICE_KEPT_S)
+            self._choices = {key: old for key, old in list(self._choices.items()) if now_s < old[1]} | {key: known}
+        return known[0]
+
+    def _put_back(self, hearing: Hearing, why: str) -> None:
+        """No runner began, so the scheduler has already failed or held it."""
+        strike, why = hearing.strike, f"{hearing.worker} could not launch it, and {why}"
+        report = Report(strike.job, hearing.worker, strike.owner, "", strike.run, 1, strike.ended_s, strike.ended_s)
+        self._jobs.put_back(strike.job, hearing.worker, why)
+        self._history.add([replace(report, code=strike.code, why=why, next="requeue")], time.time())
+        errand = Errand(strike.job, strike.owner, strike.run, hearing.worker, "requeue", 0, time.time())
+        self._plan(replace(errand, second_opinion=True))
+
+    def _query(self, question: Callable[[], Given]) -> Given:
+        if not self._queries.acquire(timeout=3):
+            raise NoAnswer("the watcher is busy")
+        try:
+            return question()
+        finally:
+            self._queries.release()
+
+    def _evidence(self, request: Request, _: str) -> list[Evidence]:
+        with self._lock:
+            return [self._book.evidence(strike, time.monotonic()) for strike in request.strikes]
+
+    def _give_leave(self, request: Request, _: str) -> bool:
+        """The count is the scheduler's own, so that it outlasts this process, and follows an admin's commands."""
+        host, now_s = request.host, time.monotonic()
+        with self._counting:
+            self._steps = {name: step for name, step in self._steps.items() if now_s < step[1]}
+            if request.step != "serve":
+                reasons = self._reasons.get()
+                steps = {name: _step_of(reason) for name, reason in reasons.items()}
+                steps |= {name: step for name, (step, _) in self._steps.items()}
+                out = sum(step in ("disable", request.step) for name, step in steps.items() if name != host)
+                if out >= most_disabled(self._settings.max_disabled, len(reasons)):
+                    return False
+            self._steps[host] = (request.step, now_s + _SHOWN_BY_S)
+        return True
+
+    def _tell_owners(self, request: Request, _: str) -> list[Chore]:
+        """Returns what the worker is to do itself: a Slurm job's files may be out of the controller's sight."""
+        conviction, chores = _given(request.conviction), []
+        why = f"{conviction.worker} was at fault: {conviction.reason}"
+        for strike in (strike for strike in conviction.eaten if self._jobs.is_ours(strike.schedd)):
+            if self._history.blame_eaten(strike, why):
+                text = f"job {strike.job} probably failed through no fault of its own. {why}"
+                raise_alert(Alert("job-eaten", strike.job, text, undo="Submit it again", owner=strike.owner))
+                chores += [Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n")] * bool(strike.log)
+        if not any(strike.schedd for strike in conviction.eaten):
+            return chores
+        threading.Thread(target=lambda: [do_as(c.user, c.path, c.text) for c in chores], daemon=True).start()
+        return []
+
+    def _tell_admins(self, request: Request, _: str) -> None:
+        conviction = _given(request.conviction)
+        host, evidence = conviction.worker, tuple(map(_show, conviction.eaten[-10:]))
+        disable, enable = f"mulligan host disable {host}", f"mulligan host enable {host}"
+        if not conviction.reason:
+            alert = Alert("host-back", host, f"{host} has passed its probes, and is back on probation", undo=disable)
+        elif conviction.disabled:
+            alert = Alert("host-disabled", host, f"{host} is disabled: {conviction.reason}", evidence, enable)
+        else:
+            cap = f"but it stays in service, because hosts.max_disabled is {self._settings.max_disabled}"
+            alert = Alert("too-many-disabled", host, f"{host} fails jobs, {cap}: {conviction.reason}", evidence, disable)
+        audit.record(alert.kind, alert.text, logging.WARNING)
+        raise_alert(alert)
+
+    def _take_order(self, request: Request, _: str) -> Order:
+        """With no id it is a new one. With one, it asks for the result."""
+        order = _given(request.order)
+        if not order.id:
+            self._orders[request.host] = (Order(uuid.uuid4().hex, order.reason), time.monotonic() + _ORDER_KEPT_S)
+        known = self._orders.get(request.host, (order,))[0]
+        return known if order.id in ("", known.id) else order
+
+    def _hand_out_orders(self, request: Request, _: str) -> Orders:
+        self._callers.add(request.host)
+        order, until_s = self._orders.get(request.host, (None, 0))
+        if order and request.order and request.order.id == order.id:
+            self._orders[request.host] = (order := request.order, until_s)
+        due = order if order and not order.result and time.monotonic() < until_s else None
+        return Orders(due, min(max(4, len(self._callers) / _CALLS_A_SECOND), _ORDER_KEPT_S - 5))
+
+
+def _given(value: Given | None) -> Given:
+    if value is None:
+        raise NoAnswer("the request is incomplete")
+    return value
+
+
+def _step_of(reason: str) -> Step:
+    return "suspect" if reason.startswith(SUSPECT) else "disable" if reason.startswith(DISABLED) else "serve"
+
+
+def _show(strike: Strike) -> str:
+    when = time.strftime("%H:%M:%S", time.localtime(strike.ended_s))
+    return f"{when}: job {strike.job} of {strike.owner} failed with {strike.code} after {show_duration(strike.ran_s)}"

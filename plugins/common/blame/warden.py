@@ -1,0 +1,292 @@
+"""The warden: it counts a worker's failures, and takes the worker out of service when they are its fault.
+
+It changes nothing without the watcher's leave, because only the watcher can see how many hosts are out.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from msgspec import Struct, field
+
+from .. import audit
+from ..config import Hosts
+from ..errors import MulliganError, NoAnswer
+from ..policy.blame import BY_HAND, DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
+from ..policy.opinions import Standing
+from ..scheduler import End, Gate
+from .petitions import Petitions
+from .records import Conviction, Hearing, Opinion
+
+_WAIT_S, _LONGEST_WAIT_S = 45, 600
+"""How long a suspect takes no jobs while it waits for evidence. That doubles each time that none comes."""
+_PROBE_AGAIN_S = 60
+_LOOK_S, _FOLLOW_S = 0.5, 5
+_TURN_S = 5
+
+
+class Ledger(Struct):
+    format: int = 1
+    streak: Streak = field(default_factory=Streak)
+    closed: str = ""
+    """The reason that mulligan has given the scheduler."""
+    closed_s: float = 0
+    relapses: int = 0
+    """How often it has been let back on probation since its last success."""
+    untold: Conviction | None = None
+
+
+class Warden:
+    def __init__(
+        self,
+        settings: Hosts,
+        gate: Gate,
+        bench: Petitions,
+        probe: Callable[[Iterable[str]], str],
+        ledger: Ledger,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        """`probe` takes the failed jobs' working directories."""
+        self._settings, self._gate, self._bench, self._probe, self._now = settings, gate, bench, probe, now
+        self.ledger = ledger
+        self.on_change: Callable[[], None] = lambda: None
+        self._counting, self._acting = threading.Lock(), threading.RLock()
+        self._workdirs: deque[str] = deque(maxlen=settings.max_consecutive_failures)
+        self._found: str | None = None
+        self._probed_s = self._follow_at_s = self._review_at_s = -math.inf
+        self._suspect_until_s, self._waits_in_vain = now() + _WAIT_S, 0
+        self._convicted = self._stopping = False
+
+    def note_success(self, began_s: float, ended_s: float) -> None:
+        """A job that began before the host went bad does not clear it. The plain rule goes by the ends alone."""
+        with self._counting:
+            before = self.ledger.streak
+            self.ledger.streak = before.after_success(ended_s if self._settings.rule == "plain" else began_s)
+            if not before.strikes and not self.ledger.relapses:
+                return
+            if not self.ledger.streak.strikes and not self._is_disabled():
+                self._forget()
+                self.ledger.relapses = 0
+        self.on_change()
+
+    def hear(self, end: End, may_rerun: bool) -> Opinion:
+        """A failed job waits for this, so a suspect has stopped taking jobs before that job's slot is free."""
+        if self._is_disabled():
+            self._in_turn(self._follow_gate)
+        in_a_row = len(self.ledger.streak.strikes) + 1 if end.unlaunched else self._count(end)
+        standing: Standing = "suspect" if self.ledger.closed.startswith(SUSPECT) else ""
+        standing = "convicted" if self._convicted or self.ledger.closed.startswith(DISABLED) else standing
+        opinion = self._bench.hear(Hearing(self._gate.host, end.strike, in_a_row, standing, may_rerun, end.unlaunched))
+        if end.unlaunched and opinion.counts:
+            self._count(end)
+        self._in_turn(self.review)
+        return opinion
+
+    def read_ends(self) -> None:
+        """Of the jobs that have no runner, or that never got as far as it."""
+        for end in self._gate.ends(successes=bool(self.ledger.streak.strikes or self.ledger.relapses)):
+            if not end.strike.code:
+                self.note_success(end.strike.ended_s - end.strike.ran_s, end.strike.ended_s)
+                continue
+            with suppress(NoAnswer):
+                self.hear(end, may_rerun=end.unlaunched)
+
+    def step(self) -> None:
+        with self._acting:
+            if self._follow_at_s == -math.inf or (self._is_in_doubt() and self._now() >= self._follow_at_s):
+                self._follow_gate()
+            if self._now() >= self._review_at_s:
+                self.review()
+            if conviction := self.ledger.untold:
+                self._bench.tell(conviction)
+                self.ledger.untold = None
+                self.on_change()
+
+    def rest_s(self) -> float:
+        """Until `step` is next due, unless something changes."""
+        return max(0, min(self._review_at_s, self._follow_at_s if self._is_in_doubt() else math.inf) - self._now())
+
+    def review(self) -> None:
+        if self._is_disabled() or self._stopping:
+            self._review_at_s = math.inf
+            return
+        judgement, suspect = self._judge(), self.ledger.closed.startswith(SUSPECT)
+        waited = suspect and self._now() > self._suspect_until_s
+        # Evidence can come late, and another host can make room under the cap.
+        self._review_at_s = self._now() + (_LOOK_S if suspect else _FOLLOW_S)
+        if judgement.step == "disable":
+            self._convict(judgement)
+        elif suspect and (judgement.step == "serve" or waited):
+            self._waits_in_vain += waited
+            self._open(judgement.reason if not waited else f"{judgement.reason}, but no evidence has come")
+        elif judgement.step == "suspect" and not suspect and self._has_new_strike():
+            self._suspect(judgement)
+        if judgement.step == "serve" and not self.ledger.closed:
+            self._review_at_s, self._convicted = math.inf, False
+
+    def probe(self) -> None:
+        """In a thread of its own: it can take long."""
+        if self._is_probe_due():
+            self._probed_s = self._now()
+            self._found = self._probe(list(self._workdirs))
+            self._review_at_s = -math.inf
+            self.on_change()
+        elif self._is_probation_due():
+            self._probed_s = self._now()
+            if not self._probe(list(self._workdirs)):
+                self._begin_probation()
+
+    def lift_suspicion(self) -> None:
+        """Before the warden stops. No one else would."""
+        with self._acting:
+            self._stopping = True
+            if self.ledger.closed.startswith(SUSPECT):
+                self._open("mulligan stops here")
+
+    def obey(self, reason: str) -> str:
+        with self._acting:
+            try:
+                return obey(self._gate, reason)
+            finally:
+                self._follow_gate()
+
+    @property
+    def _limit(self) -> int:
+        return 1 if self.ledger.relapses else self._settings.max_consecutive_failures
+
+    def _count(self, end: End) -> int:
+        with self._counting:
+            self.ledger.streak = streak = self.ledger.streak.after_failure(end.strike)
+            self._workdirs.append(end.workdir)
+            self._review_at_s = -math.inf
+            if not self._found and self._now() > self._probed_s + _PROBE_AGAIN_S:
+                self._found = None
+        self.on_change()
+        return len(streak.strikes)
+
+    def _judge(self) -> Judgement:
+        strikes = self.ledger.streak.strikes
+        evidence = [Evidence()] * len(strikes)
+        if len(strikes) >= self._limit:
+            with suppress(NoAnswer):
+                evidence = self._bench.evidence(strikes)
+        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", self._found)
+
+    def _suspect(self, judgement: Judgement) -> None:
+        if self._bench.ask_leave(self._gate.host, "suspect") and self._close(SUSPECT + judgement.reason, ()):
+            self._suspect_until_s = self._now() + min(_WAIT_S * 2 ** min(self._waits_in_vain, 10), _LONGEST_WAIT_S)
+            self._review_at_s = self._now() + _LOOK_S
+            audit.record("suspect", f"{self._gate.host} takes no jobs for now: {judgement.reason}", logging.WARNING)
+
+    def _convict(self, judgement: Judgement) -> None:
+        host, first, self._convicted = self._gate.host, not self._convicted, True
+        allowed = self._bench.ask_leave(host, "disable")
+        if allowed and self._close(DISABLED + judgement.reason, (SUSPECT,)):
+            self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten)
+            audit.record("disabled", f"{host} is disabled: {judgement.reason}", logging.WARNING)
+        elif not allowed and first:
+            self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten, disabled=False)
+        if not allowed and self.ledger.closed:
+            self._open("too many hosts are disabled already")
+        self.on_change()
+
+    def _close(self, reason: str, over: tuple[str, ...]) -> bool:
+        if (old := self._gate.reason()) and not old.startswith(over):
+            self._follow_gate()
+            return False
+        try:
+            self._gate.close(reason)
+        finally:  # a call that timed out may have taken effect
+            self.ledger.closed, self.ledger.closed_s = reason, self._now()
+            self.on_change()
+        return True
+
+    def _open(self, why: str) -> None:
+        if (reason := self._gate.reason()).startswith(BY_HAND):
+            self._follow_gate()
+            return
+        if reason.startswith((SUSPECT, DISABLED)):
+            self._gate.open()
+            audit.record("cleared", f"{self._gate.host} takes jobs again: {why}")
+        self.ledger.closed, self.ledger.closed_s = "", self._now()
+        self.on_change()
+        with suppress(NoAnswer):
+            self._bench.ask_leave(self._gate.host, "serve")
+
+    def _follow_gate(self) -> None:
+        """An admin can enable or disable a host, or take over its drain, with the scheduler's own commands too."""
+        reason, ledger = self._gate.reason(), self.ledger
+        self._follow_at_s = self._now() + _FOLLOW_S
+        ours = reason if reason.startswith((SUSPECT, DISABLED, BY_HAND)) else ""
+        if ledger.closed and not ours and (self._is_disabled() or not reason):
+            with self._counting:
+                ledger.streak, ledger.relapses = Streak(cleared_s=self._now()), 0
+                self._forget()
+            with suppress(NoAnswer):
+                self._bench.ask_leave(self._gate.host, "serve")
+        if ours != ledger.closed:
+            ledger.closed_s = ledger.closed_s if ledger.closed else self._now()
+            ledger.closed, self._review_at_s = ours, -math.inf
+            self.on_change()
+
+    def _begin_probation(self) -> None:
+        with self._acting:
+            self._follow_gate()
+            if self.ledger.closed.startswith(DISABLED):
+                self._open("it has passed its probes, and is on probation")
+                with self._counting:
+                    self.ledger.streak, self.ledger.relapses = Streak(cleared_s=self._now()), self.ledger.relapses + 1
+                    self._forget()
+                self.ledger.untold = Conviction(self._gate.host, "", ())
+                self.on_change()
+
+    def _forget(self) -> None:
+        self._found, self._probed_s, self._waits_in_vain, self._convicted = None, -math.inf, 0, False
+        self._review_at_s = -math.inf
+
+    def _in_turn(self, work: Callable[[], None]) -> None:
+        """A failed job does not wait long for it. `step` does it again."""
+        if self._acting.acquire(timeout=_TURN_S):
+            try:
+                with suppress(NoAnswer, OSError):
+                    work()
+            finally:
+                self._acting.release()
+
+    def _is_disabled(self) -> bool:
+        return self.ledger.closed.startswith((DISABLED, BY_HAND))
+
+    def _is_in_doubt(self) -> bool:
+        return bool(self.ledger.closed) or self._convicted
+
+    def _has_new_strike(self) -> bool:
+        return any(strike.ended_s > self.ledger.closed_s for strike in self.ledger.streak.strikes)
+
+    def _is_probe_due(self) -> bool:
+        wanted = self._settings.rule == "evidence" and len(self.ledger.streak.strikes) >= self._limit
+        stale = self._found is None or (self._found and self._now() > self._probed_s + _PROBE_AGAIN_S)
+        return bool(wanted and stale and not self._is_disabled())
+
+    def _is_probation_due(self) -> bool:
+        if not (self._settings.probation and self.ledger.closed.startswith(DISABLED)):
+            return False
+        rest_s = self._settings.probation * 2 ** min(self.ledger.relapses, 10)
+        return bool(self._now() > max(self.ledger.closed_s, self._probed_s) + rest_s)
+
+
+def obey(gate: Gate, reason: str) -> str:
+    """Disable a host on an admin's word or, with no reason, enable it. Returns what to tell them."""
+    old = gate.reason()
+    if old and not old.startswith((SUSPECT, DISABLED, BY_HAND)):
+        raise MulliganError(f"{gate.host} is out for another reason ({old}), and is left as it is.")
+    if reason:
+        gate.close(reason)
+        return f"{gate.host} takes no new jobs. Undo: mulligan host enable {gate.host}"
+    if not old:
+        return f"{gate.host} was not disabled."
+    gate.open()
+    return f"{gate.host} takes jobs again."
