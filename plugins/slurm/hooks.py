@@ -81,7 +81,9 @@ class Hooks:
                 theirs = conf.get(Setting(key))
                 conf.tune({Setting(key): str(path)})
             values = {"key": key, "theirs": theirs, "scratch": self._site["scratch_dir"], "commands": self._commands}
-            files[conf.path.with_name(name) if configless else path] = render("slurm/hook.sh", ends=ENDS_FILE, **values).encode()
+            files[conf.path.with_name(name) if configless else path] = render(
+                "slurm/hook.sh", ends=ENDS_FILE, **values
+            ).encode()
         return files
 
     def _job_submit(self) -> str:

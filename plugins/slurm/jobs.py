@@ -1,23 +1,17 @@
 """Single Slurm jobs, for their owners' commands and for the watcher's follow-up."""
 
-import logging
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 
-from msgspec.structs import replace
-
-from ..common import audit
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
 from ..common.history.records import Errand, JobState, JobView, family_of
 from ..common.marked_rows import Row
 from ..common.paths import LAUNCHER
-from ..common.policy.attempts import AVOID_HOST_S, Standing
+from ..common.policy.attempts import Standing
 from ..common.policy.attributes import workflow_manager
 from .comment import MAX_BYTES, split_comment, with_settings
 from .controller import Controller

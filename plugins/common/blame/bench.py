@@ -70,7 +70,9 @@ class Bench:
                 if report.ended is None and report.vouched:
                     self._book.note_start(host, job, time.monotonic())
                 elif report.ended and report.vouched and report.code == 0 and report.next == "end":
-                    success = Strike(report.job, report.owner, report.ended, 0, report.many, report.ended - report.began)
+                    success = Strike(
+                        report.job, report.owner, report.ended, 0, report.many, report.ended - report.began
+                    )
                     self._book.note_end(host, success)
                 elif report.ended:
                     self._book.note_end(host, job)
@@ -152,7 +154,9 @@ class Bench:
             if self._history.blame_eaten(strike, why):
                 text = f"job {strike.job} probably failed through no fault of its own. {why}"
                 raise_alert(Alert("job-eaten", strike.job, text, undo="Submit it again", owner=strike.owner))
-                chores += [Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n")] * bool(strike.log)
+                chores += [Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n")] * bool(
+                    strike.log
+                )
         if not any(strike.schedd for strike in conviction.eaten):
             return chores
         threading.Thread(target=lambda: [do_as(c.user, c.path, c.text) for c in chores], daemon=True).start()
@@ -168,7 +172,9 @@ class Bench:
             alert = Alert("host-disabled", host, f"{host} is disabled: {conviction.reason}", evidence, enable)
         else:
             cap = f"but it stays in service, because hosts.max_disabled is {self._settings.max_disabled}"
-            alert = Alert("too-many-disabled", host, f"{host} fails jobs, {cap}: {conviction.reason}", evidence, disable)
+            alert = Alert(
+                "too-many-disabled", host, f"{host} fails jobs, {cap}: {conviction.reason}", evidence, disable
+            )
         audit.record(alert.kind, alert.text, logging.WARNING)
         raise_alert(alert)
 

@@ -152,7 +152,9 @@ class Watcher:
             terms = replace(terms, unarmed=terms.unarmed or "this watcher has never reached it")
         if brake and self._now() > self._braked_s + _BRAKE_SAID_S:
             self._braked_s = self._now()
-            audit.record("brake", text := "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR)
+            audit.record(
+                "brake", text := "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR
+            )
             silent = sorted(self._roster.silent_hosts())
             evidence = f"{len(silent)} of {len(self._roster.names())} are silent: {', '.join(silent[:20])}"
             step = "Check their switch. If one is known to be off: mulligan host lost NAME"

@@ -85,7 +85,9 @@ class History:
         # Its runner's last report may be on its way, or it may have had no runner.
         failed = [r for r in reports if r.run == strike.run and r.began <= strike.ended_s][-1:]
         for report in (report for report in failed if report.code is not None and report.blame != "host"):
-            blamed = _encode(msgspec.structs.replace(report, blame="host", why=f"{report.why.partition(';')[0]}; {why}"))
+            blamed = _encode(
+                msgspec.structs.replace(report, blame="host", why=f"{report.why.partition(';')[0]}; {why}")
+            )
             self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
             return report.next == "end"
         return not reports
