@@ -1,8 +1,9 @@
 """`mulligan drill`."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -18,10 +19,12 @@ from ..drill.cluster import Cluster
 from ..drill.image import ensure_image
 from ..drill.scenarios import JOB_AGE_S, SCENARIOS, Outcome, start_job
 from ..drill.schedulers import CLUSTERS
+from ..drill.workloads import WORKLOADS, Result, prepare_alerts, run_workload, shortfalls
 
 _console = Console(highlight=False, markup=False, soft_wrap=True)
 _LIMIT_S = 240
 _STOCK_LIMIT_S = 7200
+_QUEUE_S = 1200
 _PATIENCE_S = 180
 """Over the two minutes for which Slurm delays a job that it has requeued itself."""
 _FAULTS = 200
@@ -34,6 +37,9 @@ def run_drill(scenario: str, schedulers: list[str], stock: bool, limit: str | No
     limit_s = _limit_s(limit, _STOCK_LIMIT_S if stock else _LIMIT_S)
     _stop_on_signals()
     image = _image()
+    if scenario in WORKLOADS:
+        results = [_compare(CLUSTERS[name], image, scenario, stock, _limit_s(limit, _QUEUE_S)) for name in schedulers]
+        return all(results)
     outcomes = [_drill(CLUSTERS[name], image, scenario, stock, limit_s) for name in schedulers]
     return stock or all(outcome.good for outcome in outcomes)
 
@@ -71,7 +77,7 @@ def _image() -> Path:
             if (stage := line.partition(":")[0]) not in stages:
                 stages.append(stage)
                 _console.print(f"Building the hosts' image, once: {stage}")
-            spinner.update(spinner.task_ids[0], description=line[: _console.width - 14])
+            _describe(spinner, line)
 
         return ensure_image(show)
 
@@ -86,10 +92,41 @@ def _drill(kind: type[Cluster], image: Path, scenario: str, stock: bool, limit_s
     return outcome
 
 
+def _compare(kind: type[Cluster], image: Path, scenario: str, only_stock: bool, limit_s: float) -> bool:
+    load, results = WORKLOADS[scenario], []
+    for stock in (True,) if only_stock else (True, False):
+        with _booted(kind(image), scenario, stock, prepare_alerts) as cluster, _spinner("Submitting") as spinner:
+            show = partial(_describe, spinner)
+            results.append(run_workload(cluster, load, limit_s, show))
+    rows: dict[str, Callable[[Result], object]] = {
+        f"Jobs lost, of {load.total}": lambda result: len(result.lost),
+        "Of those, owners told why": lambda result: result.told,
+        "Jobs failed by the bad worker": lambda result: result.bad_starts,
+        "Extra runs": lambda result: result.extra_runs,
+        "Hosts out at the end": lambda result: ", ".join(result.hosts_out) or "none",
+        "Alerts": lambda result: len(result.alerts),
+        "Seconds until the first": lambda result: "-" if result.alert_s is None else f"{result.alert_s:.1f}",
+        "Seconds for the queue": lambda result: f"{result.took_s:.0f}",
+    }
+    table = Table("", *("stock", "mulligan")[: len(results)])
+    for title, value in rows.items():
+        table.add_row(title, *(str(value(result)) for result in results))
+    _console.print(table, *(f"{host}: {reason}" for host, reason in results[-1].hosts_out.items()))
+    faults = [] if only_stock else shortfalls(load, results[1], results[0])
+    if not only_stock:
+        text = f"mulligan fell short: {'; '.join(faults)}." if faults else "mulligan kept its promise."
+        _console.print(text, style="bold red" if faults else "bold green")
+    return not faults
+
+
+def _describe(spinner: Progress, text: str) -> None:
+    spinner.update(spinner.task_ids[0], description=text[: _console.width - 14])
+
+
 def _soak(
     kind: type[Cluster], image: Path, stock: bool, patience_s: float, seed: int, faults: int, jobs: int
 ) -> Findings:
-    with _booted(make_cluster(kind, image), f"chaos, seed {seed}", stock, SETTINGS) as cluster:
+    with _booted(make_cluster(kind, image), f"chaos, seed {seed}", stock, lambda _: SETTINGS) as cluster:
         soak = Soak(cluster, seed, faults, jobs, _show_line)
         try:
             with _spinner("Soaking. Ctrl-C stops and cleans up"):
@@ -128,14 +165,16 @@ def _show_findings(findings: Findings, faults: int, jobs: int, stock: bool) -> N
 
 
 @contextmanager
-def _booted(cluster: Cluster, what: str, stock: bool, settings: str = "") -> Iterator[Cluster]:
+def _booted(
+    cluster: Cluster, what: str, stock: bool, settings: Callable[[Cluster], str] = lambda _: ""
+) -> Iterator[Cluster]:
     with ExitStack() as stack:
         _console.print(f"\n{cluster.title} {'as it comes' if stock else 'with mulligan'}: {what}", style="bold")
         with _stage("Booting a controller, two login hosts and three workers"):
             stack.enter_context(cluster)
         if not stock:
             with _stage("mulligan init, export, install, serve and doctor"):
-                cluster.install(settings)
+                cluster.install(settings(cluster))
         yield cluster
 
 

@@ -142,5 +142,16 @@ class Cluster(ABC):
         """Submits STEM.sh, and returns its id."""
 
     @abstractmethod
+    def workers_out(self) -> dict[str, str]:
+        """Those that are drained or refuse to start jobs, with the reason."""
+
+    @abstractmethod
+    def submit_tasks(self, script: str, name: str, count: int, user: str) -> None:
+        """As one array or cluster. Each gets `name` as its argument, and writes its errors to /shared/NAME.N.err."""
+
+    @abstractmethod
+    def queue_is_empty(self) -> bool: ...
+
+    @abstractmethod
     def job_state(self, job: Job) -> str:
         """queued, running or completed, or else the scheduler's own word."""

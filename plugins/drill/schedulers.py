@@ -36,6 +36,17 @@ class SlurmCluster(Cluster):
         argv = ["sbatch", "--parsable", "--chdir=/shared", f"--output={stem}.out", *options, f"{stem}.sh"]
         return self.head.run(*argv, user=user).strip()
 
+    def workers_out(self) -> dict[str, str]:
+        lines = self.head.run("sinfo", "--noheader", "--Node", "--states=drain", "--format=%N %E").splitlines()
+        return {name: reason for name, _, reason in (line.partition(" ") for line in lines)}
+
+    def submit_tasks(self, script: str, name: str, count: int, user: str) -> None:
+        array, number = ([f"--array=0-{count - 1}"], "%a") if count > 1 else ([], "0")
+        self.head.run("sbatch", "--chdir=/shared", f"--output={name}.{number}.err", *array, script, name, user=user)
+
+    def queue_is_empty(self) -> bool:
+        return not self.head.run("squeue", "--noheader")
+
     def job_state(self, job: Job) -> str:
         state = self.head.run("squeue", "--noheader", "--states=all", f"--jobs={job.id}", "--format=%T").strip().lower()
         return "queued" if state == "pending" else state
@@ -70,6 +81,20 @@ class CondorCluster(Cluster):
     def submit_script(self, stem: str, options: Sequence[str], user: str) -> str:
         lines = [f"executable = {stem}.sh", f"log = {stem}.log", "initialdir = /shared", *options, "queue"]
         return self.head.run("condor_submit", "-terse", "-", user=user, input="\n".join(lines)).split()[0]
+
+    def workers_out(self) -> dict[str, str]:
+        closed = ["-constraint", "Start =?= false && DynamicSlot =!= true"]
+        lines = self.head.run("condor_status", *closed, "-af", "Machine", "MulliganReason").splitlines()
+        return {machine.partition(".")[0]: reason for machine, _, reason in (line.partition(" ") for line in lines)}
+
+    def submit_tasks(self, script: str, name: str, count: int, user: str) -> None:
+        lines = [f"executable = {script}", f"arguments = {name} $(Process)", f"error = {name}.$(Process).err"]
+        self.head.run(
+            "condor_submit", "-", user=user, input="\n".join([*lines, "initialdir = /shared", f"queue {count}"])
+        )
+
+    def queue_is_empty(self) -> bool:
+        return not self.head.run("condor_q", "-allusers", "-limit", "1", "-af", "ProcId")
 
     def job_state(self, job: Job) -> str:
         status = self.head.run("condor_q", job.id, "-af", "JobStatus").strip()
