@@ -2,6 +2,7 @@
 
 from ..common.config import Config
 from ..common.door import Door
+from ..common.errors import MulliganError
 from ..common.scheduler import Gate, Jobs, Queue, Repairs, Site, Worker
 
 
@@ -26,6 +27,11 @@ def open_worker(config: Config, door: Door) -> Worker:
 
 
 def open_jobs(config: Config, door: Door) -> Jobs:
+    if config.scheduler == "deadline":
+        raise MulliganError(
+            "On Deadline, use the Monitor: a job's attributes are in its extra info, its attempts are in its reports, "
+            "and a retained task is a suspended one."
+        )
     if config.scheduler == "slurm":
         from ..slurm.jobs import SlurmJobs
 
@@ -55,6 +61,10 @@ def open_repairs(config: Config, door: Door) -> Repairs | None:
 
 
 def open_site(config: Config, door: Door) -> Site:
+    if config.scheduler == "deadline":
+        from ..deadline.site import DeadlineSite
+
+        return DeadlineSite(config, door)
     if config.scheduler == "slurm":
         from ..slurm.site import SlurmSite
 

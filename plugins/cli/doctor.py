@@ -14,6 +14,7 @@ from ..common.errors import NoAnswer
 from ..common.launchers import review_worker
 from ..common.policy.timing import RECOVERY_OVERHEAD_S, job_wait_s, longest_wait_s
 from ..common.scheduler import Finding, Review
+from .deadline import review_farm
 from .host import open_host
 from .survey import Survey, take_survey
 
@@ -27,6 +28,8 @@ _WORKER_FIXES = {
 
 def examine(folder: Path) -> bool:
     setup, site, roles = open_host(folder)
+    if setup.config.scheduler == "deadline":
+        return _show(review_farm(setup) + _check_alerts(setup))
     survey = take_survey(setup, site)
     findings = _check_services(setup, survey) + _check_workers(survey)
     if setup.config.runner and roles.worker:
@@ -38,13 +41,18 @@ def examine(folder: Path) -> bool:
         findings += review.findings + _recovery_times(setup, review)
     except NoAnswer as error:
         findings.append(Finding(f"the scheduler's settings are unknown: {error}", "Start it, and run this again"))
+    armed = _show(findings)
+    click.echo("Failover is armed on every worker." if armed else "Failover is not armed on every worker.")
+    return armed
+
+
+def _show(findings: list[Finding]) -> bool:
+    """Whether none is a failure."""
     for finding in findings:
         word, colour = ("warn", "yellow") if finding.of_policies else ("FAIL", "red")
         mark = click.style(word, fg=colour, bold=True) if finding.fix else click.style("ok  ", fg="green")
         click.echo(f"{mark}  {finding.text}." + (f"\n      Fix: {finding.fix}." if finding.fix else ""))
-    armed = not any(finding.fix for finding in findings if not finding.of_policies)
-    click.echo("Failover is armed on every worker." if armed else "Failover is not armed on every worker.")
-    return armed
+    return not any(finding.fix for finding in findings if not finding.of_policies)
 
 
 def _check_services(setup: Setup, survey: Survey) -> list[Finding]:

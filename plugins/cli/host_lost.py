@@ -11,6 +11,8 @@ from .host import open_host
 
 def declare_lost(folder: Path, typed: str) -> None:
     setup, _, _ = open_host(folder)
+    if setup.config.scheduler == "deadline":
+        raise MulliganError("On Deadline, mulligan moves no task. Requeue that Worker's tasks in the Monitor.")
     if not setup.config.failover.enabled or setup.config.observe:
         raise MulliganError("Failover is off, or only observes, so mulligan moves no job. See `mulligan doctor`.")
     troubles = []

@@ -16,6 +16,8 @@ from ..common.rendering import render
 
 def init_controller(folder: Path, scheduler: str, lease_hosts: str | None, observe: bool) -> None:
     """Run again, it keeps the file and issues only the keys that are missing."""
+    if scheduler == "deadline" and lease_hosts:
+        raise MulliganError("Deadline requeues the tasks of a stalled Worker by itself. Leave out --lease-hosts.")
     text = render(
         "mulligan.yaml",
         scheduler=scheduler,
@@ -31,6 +33,9 @@ def init_controller(folder: Path, scheduler: str, lease_hosts: str | None, obser
     else:
         replace_file(setup.file, text.encode())
         click.echo(f"Wrote {setup.file}")
+    if scheduler == "deadline":
+        click.echo("Next: put your `alerts` in it, and run `mulligan install --repository DIR`.")
+        return
     for file in issue_missing_keys(setup):
         click.echo(f"Wrote {file}")
     if not setup.config.failover.enabled:
@@ -55,6 +60,8 @@ def _refuse_disagreement(setup: Setup, asked: Config, hosts_given: bool) -> None
 
 def export_files(folder: Path, directory: Path, host: str | None) -> None:
     setup = load_setup(folder)
+    if setup.config.scheduler == "deadline":
+        raise MulliganError("Deadline's Workers need no files. Run `mulligan install --repository DIR` here.")
     keys, lease_hosts = Keys.of(setup), setup.config.failover.lease_hosts
     files = [setup.file, keys.authority, keys.client]
     if host is not None:

@@ -19,6 +19,7 @@ from ..common.files import replace_file
 from ..common.launchers import prepare_worker
 from ..common.paths import CONFIG_DIR, WORKER_MARK
 from ..common.rendering import render
+from .deadline import refresh_repository
 from .host import open_host
 from .service import encode_config
 
@@ -29,6 +30,8 @@ def install_host(folder: Path, dry_run: bool) -> None:
     # Everything that can refuse comes before the first change.
     setup, site, roles = open_host(folder, dry_run)
     services = roles.services(setup.config)
+    if setup.config.scheduler == "deadline":
+        refresh_repository(setup, None, dry_run)
     if "etcd" in services:
         find_etcd()
     files = site.files(roles)

@@ -12,12 +12,15 @@ from ..common.errors import MulliganError
 from ..common.failover.member import member_command
 from ..common.paths import RUN_DIR, STATE_DIR, WORKER_MARK
 from ..common.supervisor import supervise
+from ..deadline.repository import placement_of
 from .host import open_host
 from .service import CONFIG_VARIABLE, encode_config
 
 
 def serve_host(folder: Path) -> None:
     setup, _, roles = open_host(folder)
+    if setup.config.scheduler == "deadline":
+        placement_of(setup)  # the sender would find no spool
     roles = replace(roles, worker=roles.worker or WORKER_MARK.exists())
     commands = {
         name: member_command(setup, roles.lease_host)

@@ -44,7 +44,13 @@ def _main(role: str, folder: str) -> None:
 
         roles = local_roles(config, WORKER_MARK.exists())
         name, site = roles.controller or config.controller, open_site(config, door)
-        run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), site.workers).examine)
+        if config.scheduler == "deadline":
+            from ..deadline.repository import placement_of
+
+            place = placement_of(setup)
+            run_sender(setup, place.spool, Checkup(setup, name, roles.services(config), place.check_mounted).examine)
+        else:
+            run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), site.workers).examine)
     else:
         from ..common.alerts.raising import SPOOL_DIR, start_spooling
         from ..common.failover.watcher_service import run_watcher

@@ -12,6 +12,11 @@ from .survey import take_survey
 
 def show_status(folder: Path, as_json: bool) -> None:
     setup, site, _ = open_host(folder)
+    if setup.config.scheduler == "deadline":
+        from .deadline import show_farm
+
+        show_farm(setup, as_json)
+        return
     survey = take_survey(setup, site)
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(survey)))

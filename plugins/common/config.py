@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from .alerts.settings import Alerts, check_alerts
 from .config_values import BadValue, Bytes, Seconds
+from .deadline_settings import Deadline, check_deadline
 from .paths import CONFIG_DIR
 from .policy.timing import LEASE_S, Limits
 
@@ -105,6 +106,7 @@ class Config(Struct, frozen=True):
     alerts: Alerts = field(default_factory=Alerts)
     slurm: NativeTuning = field(default_factory=NativeTuning)
     condor: NativeTuning = field(default_factory=NativeTuning)
+    deadline: Deadline = field(default_factory=Deadline)
 
     @property
     def controllers(self) -> tuple[str, ...]:
@@ -118,7 +120,8 @@ class Config(Struct, frozen=True):
     def runner(self) -> bool:
         """Some job gets one."""
         scoped = (*self.jobs.partitions.values(), *self.jobs.groups.values())
-        return not self.observe and (self.jobs.runner is not False or any(rules.runner for rules in scoped))
+        wanted = self.jobs.runner is not False or any(rules.runner for rules in scoped)
+        return wanted and not self.observe and self.scheduler != "deadline"
 
     @property
     def self_disable(self) -> bool:
@@ -149,6 +152,7 @@ class Setup(Struct, frozen=True):
 def check_config(config: Config) -> None:
     """The rules that the types alone do not state."""
     _check_host_name("controller", config.controller)
+    check_deadline(config)
     for name in config.other_controllers:
         _check_host_name("other_controllers", name)
     _check_store(config.failover)

@@ -1,1 +1,1 @@
-"""The Deadline event plugin and post-task script, and what lays them into a repository."""
+"""The Deadline plugin. repository.py lists the modules that run inside Deadline, on the standard library alone."""

@@ -1,0 +1,137 @@
+"""Error policies, the studio's post-task script, and what a fault of ours does to a task."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+
+def try_until_stopped(farm, job):
+    attempts = 0
+    while attempts < 6 and farm.start("r1", job):
+        attempts += not farm.finish("r1")
+    return attempts, *farm.statuses(job)
+
+
+def test_each_policy_maps_to_deadlines_own_limit_or_suspension(farm):
+    farm.install("r1", jobs={"attempts_cap": 5})
+    for extra, outcome, note in [
+        ({}, (6, "Queued"), ""),
+        ({"error_policy": "reclaim"}, (1, "Failed"), ""),
+        ({"error_policy": "requeue"}, (3, "Failed"), ""),
+        ({"max_attempts": "2"}, (2, "Failed"), ""),
+        ({" Error-Policy ": ' "retainVolumes"\r'}, (1, "Suspended"), ""),
+        ({"max_attempts": "2", "after_last_attempt": "retain"}, (2, "Suspended"), ""),
+        ({"error_policy": "restart", "max_attempts": "4"}, (4, "Failed"), "cannot restart a task in place"),
+        ({"max_attempts": "50"}, (5, "Failed"), "5 at most"),
+        ({"error_policy": "retian"}, (6, "Queued"), "must be reclaim, retain"),
+        ({"no_retry_on": "1"}, (6, "Queued"), "cannot express no_retry_on"),
+    ]:
+        job = farm.submit(1, bad_frames=[0], extra=extra)
+        assert try_until_stopped(farm, job) == outcome, extra
+        written = farm.job(job)["extra"].get("mulligan_note", "")
+        assert note in written and bool(note) == bool(written)
+
+
+def test_the_sites_defaults_go_by_pool_and_yield_to_a_jobs_own_limit(farm):
+    pools = {"Comp": {"error_policy": "retain"}, "sim": {"runner": False}}
+    farm.install("r1", jobs={"max_attempts": 2, "partitions": pools})
+    own = {"JobOverrideTaskFailureDetection": True, "JobFailureDetectionTaskErrors": 4}
+    jobs = [farm.submit(1, [0], **more) for more in ({}, {"JobPool": "comp"}, own, {"JobPool": "sim"})]
+    outcomes = [(2, "Failed"), (1, "Suspended"), (4, "Failed"), (6, "Queued")]
+    assert [try_until_stopped(farm, job) for job in jobs] == outcomes
+    assert farm.job(jobs[-1])["JobPostTaskScript"] == ""
+
+
+def test_a_policy_edited_in_the_monitor_applies_from_the_next_error(farm):
+    job = farm.install("r1").submit(1, [0], extra={"max_attempts": "2"})
+    farm.job(job)["extra"]["max_attempts"] = "4"
+    assert try_until_stopped(farm, job) == (4, "Failed")
+
+
+@pytest.fixture
+def studios(tmp_path):
+    """Saved on Windows, with a helper beside it."""
+    (tmp_path / "helper.py").write_text(f"LOG = {str(tmp_path / 'studio.log')!r}")
+    source = (
+        "import helper\ndef __main__(plugin, label):\n    with open(helper.LOG, 'a') as log: print(label, file=log)\n"
+    )
+    (tmp_path / "studio.py").write_bytes(source.replace("\n", "\r\n").encode("utf-8-sig"))
+    return tmp_path / "studio.py"
+
+
+def test_the_studios_script_runs_once_a_task_even_after_a_resubmission(farm, studios):
+    first = farm.job(farm.install("r1").submit(1, JobPostTaskScript=str(studios)))
+    assert first["JobPostTaskScript"] == str(farm.shared / "mulligan_post_task.py")
+    farm.submit(1, extra=first["extra"], JobPostTaskScript=first["JobPostTaskScript"])
+    farm.submit(1, extra=first["extra"])  # its owner emptied the slot
+    assert [farm.render("r1") for _ in range(3)] == [True] * 3
+    assert studios.with_suffix(".log").read_text() == "post task\n" * 2
+
+
+def test_the_studios_script_can_still_fail_a_task(farm, studios):
+    studios.write_text("def __main__(*args):\n    raise ValueError('black frame')")
+    job = farm.install("r1", hosts={"rule": "plain"}).submit(1, JobPostTaskScript=str(studios))
+    assert [farm.render("r1") for _ in range(3)] == [False] * 3
+    assert "black frame" in farm.world["reports"][job][0]["ReportMessage"]
+    assert farm.disabled() == ["r1"]
+
+
+def test_tasks_of_jobs_queued_before_an_uninstall_still_succeed(farm, studios):
+    job = farm.install("r1").submit(3, JobPostTaskScript=str(studios))
+    assert farm.render("r1")
+    uninstall = [sys.executable, "-m", "mulligan.cli.deadline", "uninstall", "--config-dir", farm.etc]
+    subprocess.run(uninstall, check=True, capture_output=True, timeout=120)
+    assert list((farm.repository / "custom/events").iterdir()) == []
+    assert farm.render("r1")
+    farm.close()
+    assert farm.render("r1")
+    assert (farm.statuses(job), studios.with_suffix(".log").read_text()) == (["Completed"] * 3, "post task\n" * 3)
+    assert farm.job(farm.submit(1))["JobPostTaskScript"] == ""
+
+
+@pytest.mark.parametrize("fault", ["no code", "bad code", "disk", "link", "count", "spool", "database"])
+def test_a_fault_of_ours_fails_no_task_and_escapes_no_callback(farm, fault, tmp_path):
+    job = farm.install("r1", hosts={"rule": "plain"}).submit(2)
+    farm.render("r1")
+    farm.close()
+    farm.may_skip = True
+    [code], home = farm.repository.glob("custom/events/*/mulligan_*"), farm.disk("r1") / "mulligan-r1"
+    if doomed := {"no code": code, "disk": home, "link": home, "spool": farm.shared / "alerts"}.get(fault):
+        shutil.rmtree(doomed)
+    if damaged := {"bad code": code / "deadline/trial.py", "disk": home, "count": home / "count.json"}.get(fault):
+        damaged.write_text("[(")
+    if fault == "link":
+        (tmp_path / "elsewhere").mkdir()
+        home.symlink_to(tmp_path / "elsewhere")
+    if fault == "database":
+        farm.world["failing"] = ["SaveJob", "GetSlaveSettings", "GetSlaveSettingsList"]
+    farm.event("r1", "OnSlaveStarted", "r1")
+    farm.event("r1", "OnHouseCleaning")
+    farm.event("r1", "OnJobError", farm.job(job), None, None)
+    assert farm.render("r1", job) and farm.render("r1", farm.submit(1))
+    broken = farm.submit(1, bad_frames=[0])
+    assert [farm.render("r1", broken) for _ in range(3)] == [False] * 3
+    assert farm.disabled() == (["r1"] if fault in ("count", "spool") else [])
+    assert list(tmp_path.glob("elsewhere/*")) == []
+    assert fault != "spool" or "no alert is sent" in farm.log[-1]
+
+
+def test_a_worker_that_cannot_reach_our_script_gives_the_job_its_own_back(farm, studios):
+    studios.write_text("def __main__(*args): pass")
+    job = farm.install("r1").submit(2, JobPostTaskScript=str(studios))
+    farm.job(job)["JobPostTaskScript"] = "Z:\\farm\\mulligan_post_task.py"
+    assert [farm.render("r1") for _ in range(3)] == [False, True, True]
+    assert farm.job(job)["JobPostTaskScript"] == str(studios)
+    assert [alert.kind for alert in farm.alerts()] == ["unwell"]
+
+
+def test_the_script_is_attached_only_where_the_submitter_can_see_it(farm, tmp_path):
+    farm.install("r1")
+    os.rename(farm.shared, tmp_path / "mounted")
+    assert farm.job(farm.submit(1))["JobPostTaskScript"] == ""
+    assert "add a path mapping" in farm.log[-1]
+    farm.world["mappings"] = {str(farm.shared): str(tmp_path / "mounted")}
+    assert farm.job(farm.submit(1))["JobPostTaskScript"] == str(tmp_path / "mounted/mulligan_post_task.py")
