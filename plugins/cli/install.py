@@ -82,7 +82,8 @@ def _run_unit(door: Door, wanted: bool, changed: bool) -> None:
 def _unit(setup: Setup) -> bytes:
     """It holds a digest of the config, the keys and the code, so that a change to any of them restarts the service."""
     digest = hashlib.sha256(encode_config(setup.config).encode())
-    for file in sorted([*setup.folder.glob("keys/*"), *Path(__file__).parents[1].rglob("*.py")]):
+    inputs = [*setup.folder.glob("keys/*"), *setup.folder.glob("deadline.json")]
+    for file in sorted([*inputs, *Path(__file__).parents[1].rglob("*.py")]):
         digest.update(file.read_bytes())
     folder = [] if setup.folder == CONFIG_DIR else ["--config-dir", str(setup.folder)]
     command = [sys.executable, "-Im", "mulligan", *folder, "serve"]
