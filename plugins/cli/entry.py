@@ -1,7 +1,16 @@
-"""The console script."""
+"""The console script. A well-formed `mulligan run` starts from here, because importing click would double its cost."""
+
+import sys
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["run"] and sys.platform == "linux":
+        from ..local.options import read_plain
+
+        if request := read_plain(sys.argv[2:]):
+            from ..local.main import start
+
+            start(request)
     from .main import main as command_line
 
     command_line(prog_name="mulligan")

@@ -1,8 +1,10 @@
 """`mulligan explain`."""
 
 import re
+import shlex
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import click
 
 from ..common.errors import MulliganError, NoAnswer
 from ..common.history.records import JobView, Kept, Report, Story, family_of
-from ..common.policy.attributes import POLICIES, show_settings
+from ..common.policy.attributes import POLICIES
 from .jobs import OwnJobs, print_json, printable
 
 _REPORT_LAG_S = 1
@@ -38,7 +40,10 @@ def explain_jobs(folder: Path, job: str, as_json: bool) -> None:
         files[kept.job].append(kept)
     if not (ids := sorted({*attempts, *(views or ())}, key=lambda id: list(map(int, re.findall(r"\d+", id))))):
         raise MulliganError(" ".join(troubles) or f"You have no job {own.id} in the queue or in the history.")
-    jobs = [_describe(own, id, views, attempts[id], files[id]) for id in ids]
+    show_jobs([_describe(own, id, views, attempts[id], files[id]) for id in ids], troubles, as_json)
+
+
+def show_jobs(jobs: list[dict[str, Any]], troubles: list[str], as_json: bool) -> None:
     if as_json:
         print_json({"jobs": jobs, "unknown": troubles})
     else:
@@ -84,19 +89,7 @@ def _describe(
         "state": state,
         "detail": view.detail if view else "",
         "settings": settings,
-        "attempts": [
-            {
-                "attempt": report.attempt,
-                "host": report.host,
-                "began": report.began,
-                "ended": report.ended,
-                "exit_code": report.code,
-                "blame": report.blame or None,
-                "why": _UNSEEN if report.ended is None and report is not running else report.why,
-                "then": report.next or None,
-            }
-            for report in reports
-        ],
+        "attempts": [describe_attempt(report, _UNSEEN if report is not running else "") for report in reports],
         "files": [
             {"path": kept.path, "host": kept.saved_on if kept.stranded else None, "until": kept.until_s}
             for kept in files
@@ -106,6 +99,26 @@ def _describe(
     }
 
 
+def describe_attempt(report: Report, why_unended: str) -> dict[str, Any]:
+    return {
+        "attempt": report.attempt,
+        "host": report.host,
+        "began": report.began,
+        "ended": report.ended,
+        "exit_code": report.code,
+        "blame": report.blame or None,
+        "why": why_unended if report.ended is None and why_unended else report.why,
+        "then": report.next or None,
+    }
+
+
+def policy_at(attempt: int, settings: dict[str, str]) -> str:
+    """The one that a failure of this attempt will meet."""
+    policy = settings["error_policy"]
+    spent = policy in ("restart", "requeue") and attempt >= int(settings["max_attempts"])
+    return settings["after_last_attempt"] if spent or policy == "reclaim" else policy
+
+
 def _next(id: str, state: str, view: JobView | None, settings: dict[str, str]) -> str:
     if not view or state == "finished":
         return "nothing: it has left the queue" if state == "finished" else "unknown"
@@ -113,31 +126,33 @@ def _next(id: str, state: str, view: JobView | None, settings: dict[str, str]) -
         return f"it waits for `mulligan resume {id}`" if state == "retained" else "it is held, but not by mulligan"
     if not view.watched:
         return "the scheduler's own rules apply: it has no runner"
-    policy, aside = settings["error_policy"], view.standing.retry_owner
-    if policy in ("restart", "requeue") and view.attempt >= int(settings["max_attempts"]):
-        policy = "reclaim"
-    if policy == "reclaim":
-        policy = settings["after_last_attempt"]
+    policy, aside = policy_at(view.attempt, settings), view.standing.retry_owner
     return f"if attempt {view.attempt} fails, {POLICIES[policy]}" + (f" ({aside} owns its retries)" if aside else "")
 
 
 def _lines(job: dict[str, Any]) -> list[str]:
     lines = [f"Job {job['job']}: {job['state']}" + (f" ({job['detail']})" if job["detail"] else "")]
+    if "command" in job:
+        lines.append(f"  Command: {shlex.join(job['command'])} (in {job['directory']})")
     if job["settings"]:
-        lines.append("  " + show_settings({name: value for name, value in job["settings"].items() if value}))
+        lines.append("  " + " ".join(f"{name}={value}" for name, value in job["settings"].items() if value))
     rows = [("attempt", "host", "began", "ended", "exit", "blame", "why")] if job["attempts"] else []
     for attempt in job["attempts"]:
         code = "-" if attempt["exit_code"] is None else str(attempt["exit_code"])
-        times = (_show_time(attempt["began"]), _show_time(attempt["ended"]))
+        times = (show_time(attempt["began"]), show_time(attempt["ended"]))
         why = " -> ".join(filter(None, (attempt["why"], attempt["why"] and _THEN[attempt["then"] or ""])))
         rows.append((str(attempt["attempt"]), attempt["host"], *times, code, attempt["blame"] or "-", why))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [f"  {line}" for line in aligned(rows)]
     for kept in job["files"]:
         where = f" on {kept['host']}" if kept["host"] else ""
-        lines.append(f"  Files: in {kept['path']}{where}, to be deleted at {_show_time(kept['until'])}.")
+        lines.append(f"  Files: in {kept['path']}{where}, to be deleted at {show_time(kept['until'])}.")
     return [*lines, f"  Next: {job['next']}."]
 
 
-def _show_time(seconds: float | None) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def show_time(seconds: float | None) -> str:
     return "-" if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

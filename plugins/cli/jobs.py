@@ -109,7 +109,7 @@ def print_json(value: object) -> None:
 
 def printable(text: str) -> str:
     """A job chooses some of what is shown, and a terminal obeys control characters."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
 
 
 def _named(views: Sequence[JobView]) -> str:

@@ -10,13 +10,14 @@ import click
 from ..common.errors import MulliganError
 from ..common.paths import CONFIG_DIR
 from ..common.policy.attributes import ATTRIBUTES, POLICIES
+from .run_commands import discard, names_run, run, runs, runs_dir_option
+from .run_commands import json_option as _json
 
 _SCENARIOS = (
     *("power-loss", "cut-cable", "controller-outage", "ticket-1985", "chaos"),
     *("black-hole", "goes-bad", "black-hole-separate-jobs", "broken-arrays", "short-jobs", "sweep"),
 )
 _job = click.argument("job")
-_json = click.option("--json", "as_json", is_flag=True, help="For programs.")
 
 
 class _Group(click.Group):
@@ -185,10 +186,16 @@ def _attribute_help() -> str:
 @main.command("set", epilog=_attribute_help())
 @_job
 @click.argument("settings", metavar="NAME=VALUE...", nargs=-1, required=True)
+@runs_dir_option
 @_json
 @click.pass_obj
-def set_(folder: Path, job: str, settings: tuple[str, ...], as_json: bool) -> None:
-    """Change the attributes of your queued or running job, array or cluster."""
+def set_(folder: Path, job: str, settings: tuple[str, ...], runs_dir: str | None, as_json: bool) -> None:
+    """Change the attributes of your queued or running job, array, cluster or run."""
+    if names_run(job, runs_dir):
+        from .runs import set_run
+
+        set_run(job, runs_dir, " ".join(settings), as_json)
+        return
     from .jobs import set_attributes
 
     set_attributes(folder, job, " ".join(settings), as_json)
@@ -196,10 +203,18 @@ def set_(folder: Path, job: str, settings: tuple[str, ...], as_json: bool) -> No
 
 @main.command()
 @_job
+@runs_dir_option
+@click.option("--here", is_flag=True, help="For a run: go on in the current directory, and not in its own.")
 @_json
 @click.pass_obj
-def resume(folder: Path, job: str, as_json: bool) -> None:
-    """Run your retained job again, on any host, with its files."""
+def resume(folder: Path, job: str, runs_dir: str | None, here: bool, as_json: bool) -> None:
+    """Run your retained job or run again, on any host, with its files."""
+    if names_run(job, runs_dir):
+        from .runs import resume_run
+
+        resume_run(job, runs_dir, here, as_json)
+    if here:
+        raise click.UsageError("--here is for what `mulligan run` started.")
     from .jobs import resume_jobs
 
     resume_jobs(folder, job, as_json)
@@ -207,13 +222,23 @@ def resume(folder: Path, job: str, as_json: bool) -> None:
 
 @main.command()
 @_job
+@runs_dir_option
 @_json
 @click.pass_obj
-def explain(folder: Path, job: str, as_json: bool) -> None:
-    """Show your job's attempts, who was blamed and why, and what happens next."""
+def explain(folder: Path, job: str, runs_dir: str | None, as_json: bool) -> None:
+    """Show your job's or run's attempts, who was blamed and why, and what happens next."""
+    if names_run(job, runs_dir):
+        from .runs import explain_run
+
+        explain_run(job, runs_dir, as_json)
+        return
     from .explain import explain_jobs
 
     explain_jobs(folder, job, as_json)
+
+
+for _command in (run, runs, discard):
+    main.add_command(_command)
 
 
 @main.command()

@@ -52,8 +52,8 @@ class Job:
                     os.setsid() if session else os.setpgid(0, 0)
                 self.become({**environment, pid_variable: str(os.getpid())} if pid_variable else environment)
             except OSError as error:
-                code = error.errno or code
-                os.write(error_pipe, bytes([code]))
+                os.write(error_pipe, bytes([error.errno or code]))
+                code = self._code_for(error.errno or code)
             finally:
                 os._exit(code)
         self.pid, self.status, self.signals = pid, None, set()
@@ -81,22 +81,23 @@ class Job:
         deadline_s = time.monotonic() + seconds
         while caught := _next_signal(deadline_s):
             if caught in stop_signals:
+                self.signals.add(caught)
                 return False
         return True
 
     def send(self, number: int, group: bool = False) -> None:
         if self.status is None:
-            _kill(-self.pid if group and self._own_group else self.pid, number)
+            try_kill(-self.pid if group and self._leads_group() else self.pid, number)
 
     def kill_all(self) -> bool:
         """Every process that the job has left. Each orphan becomes the runner's child, whatever it did to hide."""
         self._dismiss_witnesses()
         deadline_s = time.monotonic() + _KILL_S
-        while children := _children():
+        while children := self._children():
             if time.monotonic() > deadline_s:
                 return False
             for pid in children:
-                _kill(pid, signal.SIGKILL)
+                try_kill(pid, signal.SIGKILL)
             wait_for_signal({signal.SIGCHLD}, 0.01)
             self._reap()
         return True
@@ -112,6 +113,15 @@ class Job:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
             os.kill(os.getpid(), number)
         os._exit(exit_code(status))
+
+    def _code_for(self, start_error: int) -> int:
+        return start_error
+
+    def _leads_group(self) -> bool:
+        return self._own_group
+
+    def _children(self) -> list[int]:
+        return [pid for pid, parent in parents().items() if parent == os.getpid()]
 
     def _rewind_input(self) -> None:
         try:
@@ -138,7 +148,7 @@ class Job:
         self.signals.update(caught)
         for number in caught:
             reached = {witness.apart for witness in self._witnesses if witness.got(number)}
-            if not reached or (reached == {False} and self._own_group):
+            if not reached or (reached == {False} and self._leads_group()):
                 self.send(number, group=bool(reached))
         self._post_witnesses()
 
@@ -174,12 +184,11 @@ class _Witness:
             os.close(idle)
 
     def got(self, number: int) -> bool:
-        pending = read_text(f"/proc/{self.pid}/status").partition("ShdPnd:")[2].split()
-        return bool(pending) and bool(int(pending[0], 16) >> (number - 1) & 1)
+        return is_pending(self.pid, number)
 
     def dismiss(self) -> None:
         os.close(self._lifeline)
-        _kill(self.pid, signal.SIGKILL)
+        try_kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, 0)
 
 
@@ -206,26 +215,31 @@ def _next_signal(deadline_s: float) -> int:
             return 0
 
 
-def _kill(pid: int, number: int) -> None:
+def try_kill(pid: int, number: int) -> None:
     try:
         os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
         return
 
 
-def _stat(pid: str) -> list[str]:
+def stat_of(pid: str) -> list[str]:
     """From the third field on."""
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def _children() -> list[int]:
-    own = [str(os.getpid())]
-    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and _stat(pid)[1:2] == own]
+def parents() -> dict[int, int]:
+    """Of every process."""
+    return {int(pid): int(fields[1]) for pid in os.listdir("/proc") if pid.isdigit() and (fields := stat_of(pid))}
+
+
+def is_pending(pid: int, number: int) -> bool:
+    pending = read_text(f"/proc/{pid}/status").partition("ShdPnd:")[2].split()
+    return bool(pending) and bool(int(pending[0], 16) >> (number - 1) & 1)
 
 
 def _retitle() -> None:
     """So that the job's `killall python` or `pgrep -f` of its own script does not find the runner."""
     libc.prctl(_PR_SET_NAME, _TITLE, 0, 0, 0)
-    start, end = map(int, _stat("self")[45:47] or (0, 0))
+    start, end = map(int, stat_of("self")[45:47] or (0, 0))
     if end - start > len(_TITLE):
         ctypes.memmove(start, _TITLE.ljust(end - start, b"\0"), end - start)
