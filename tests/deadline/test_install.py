@@ -92,6 +92,8 @@ def test_every_command_gives_a_result_or_one_clear_message(farm, tmp_path):
     assert json.loads(farm.mulligan("status", "--json").output)["workers"][1]["enabled"]
     for words, code, text in [
         (["status"], 0, "r1  mulligan: disabled by an admin: new fan"),
+        (["host", "enable", "R1"], 0, "r1 is enabled"),
+        (["host", "disable", "r2", "--reason", "noisy"], 0, "r2 is disabled"),
         (["doctor"], 0, "lists 2 Workers"),
         (["export", tmp_path / "out"], 1, "need no files"),
         (["init", "deadline", "--lease-hosts", "a,b,c"], 1, "Leave out --lease-hosts"),
