@@ -14,7 +14,7 @@ from ..local.finding import all_runs, find_run
 from ..local.folder import runs_folder
 from ..local.main import carry_out
 from ..local.options import OUTCOMES, SETTINGS
-from ..local.resuming import place_for, take_over
+from ..local.resuming import begin_again, place_for, take_over
 from ..local.run import KEEP_S, Run
 from ..local.seat import RULES
 from .explain import aligned, describe_attempt, policy_at, show_jobs, show_time
@@ -29,7 +29,7 @@ def set_run(name: str, runs_dir: str | None, text: str, as_json: bool) -> None:
     try:
         settings = read_settings(text, ATTRIBUTES | SETTINGS)
     except ValueError as error:
-        raise MulliganError(f"{error}.") from None
+        raise MulliganError(f"{error}.".replace(", ".join(ATTRIBUTES), ", ".join(SETTINGS))) from None
     if foreign := settings.keys() - SETTINGS.keys():
         raise MulliganError(f"{min(foreign)} means nothing without a scheduler. A run has {', '.join(SETTINGS)}.")
     if not settings:
@@ -49,7 +49,7 @@ def resume_run(name: str, runs_dir: str | None, here: bool, as_json: bool) -> No
     notes = place_for(run, here)
     if not run.has_files():
         notes.append("It has no files, so it starts with an empty scratch.")
-    run.begin()
+    begin_again(run)
     if as_json:
         print_json({"jobs": [run.id], "notes": notes})
         os.dup2(2, 1)  # so that a program reads nothing but the JSON

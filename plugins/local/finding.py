@@ -10,15 +10,14 @@ from .run import Run
 _ID = re.compile("run-[0-9a-f]{6}")
 
 
-def ids_in(folder: str) -> list[str]:
-    names = os.listdir(folder) if os.path.lexists(folder) else []
-    return [name[:-5] for name in names if name.endswith(".json") and _ID.fullmatch(name[:-5])]
+def ids_among(names: list[str]) -> list[str]:
+    return re.findall(rf"/({_ID.pattern})\.json(?=/)", "/".join(["", *names, ""]))
 
 
 def all_runs(folder: str) -> tuple[list[Run], list[str]]:
     """This user's, by when each was last active, and what is wrong with those that cannot be read."""
     runs, troubles = [], []
-    for id in ids_in(folder):
+    for id in ids_among(os.listdir(folder) if os.path.lexists(folder) else []):
         try:
             (run := Run(folder, id, {})).read()
             runs.append(run)

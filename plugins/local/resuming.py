@@ -34,7 +34,7 @@ def take_over(run: Run) -> None:
 
 
 def place_for(run: Run, here: bool) -> list[str]:
-    """Enters its directory, and claims its next start. Returns a note on each path that has moved."""
+    """Enters its directory. Returns a note on each path that has moved."""
     record, notes = run.record, list[str]()
 
     def follow(path: str) -> str:
@@ -54,17 +54,22 @@ def place_for(run: Run, here: bool) -> list[str]:
     # The attempt would fail, and if it were the last its files would go.
     if not any(os.path.isfile(file) and os.access(file, os.X_OK) for file in candidates_for(record["command"][0])):
         raise MulliganError(f"{run.id} is unchanged: {record['command'][0]!a} cannot be run here.")
-    _claim_start(run)
     return notes
 
 
-def _claim_start(run: Run) -> None:
-    """Settles a tie between two machines whose mount does not share locks. An old claim's maker has died."""
+def begin_again(run: Run) -> None:
+    """The claim settles a tie between two machines whose mount does not share locks. An old claim's maker has died."""
     try:
         os.mkdir(claim := f"{run.holder}/start-{run.record['starts'] + 1}")
     except FileExistsError:
         if time.time() - os.stat(claim).st_mtime < SILENCE_S:
             raise MulliganError(f"{run.id} is being resumed elsewhere.") from None
+    try:
+        run.begin()
+    except OSError as error:
+        with suppress(OSError):
+            os.rmdir(claim)
+        raise MulliganError(f"{run.id} is unchanged: {run.file} cannot be written: {error.strerror}.") from None
 
 
 def _moved(path: str, old_folder: str, folder: str) -> str:
