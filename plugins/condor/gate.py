@@ -6,11 +6,10 @@ import signal
 import time
 from collections import deque
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import BinaryIO
 
 from ..common.door import Door
-from ..common.errors import NoAnswer
 from ..common.failover.processes import Process, ProcessTable
 from ..common.files import replace_file
 from ..common.paths import RUN_DIR, STATE_DIR
@@ -22,7 +21,6 @@ from .worker import CondorWorker
 
 GATE_FILES = (STATE_DIR / "gate.conf", RUN_DIR / "gate.conf")
 """The startd's config includes both. The first outlasts a reboot, and the second works on a full or dying disk."""
-_CONFIRM_S = 5
 _MOST_JOBS = 2000
 _BANNER = re.compile(rb"^\*\*\* .*\n", re.MULTILINE)
 
@@ -77,21 +75,11 @@ class CondorGate:
         lasting, at_once = GATE_FILES
         text = f'{REASON} = "{reason}"\n'.encode()
         self._door.act(str(at_once), why, lambda: replace_file(at_once, text))
-        try:
-            for startd in ProcessTable().daemons("condor_startd") if not self._door.dry_run else ():
-                self._reconfigure(startd, reason)
-        finally:
-            with suppress(OSError):
-                self._door.act(str(lasting), why, lambda: replace_file(lasting, text))
-
-    def _reconfigure(self, startd: Process, reason: str) -> None:
-        """By a signal, which needs neither the collector nor any right in the pool."""
-        os.kill(startd.pid, signal.SIGHUP)
-        deadline_s = time.monotonic() + _CONFIRM_S
-        while setting(self._door, REASON, "-startd") != f'"{reason}"':
-            if time.monotonic() > deadline_s:
-                raise NoAnswer(f"the startd does not read {GATE_FILES[1]}. Run `mulligan install` here")
-            time.sleep(0.02)
+        # A signal needs neither the collector nor a right in the pool, and is handled before the next job's start.
+        for startd in ProcessTable().daemons("condor_startd"):
+            self._door.act(f"SIGHUP to the startd ({startd.pid})", why, partial(os.kill, startd.pid, signal.SIGHUP))
+        with suppress(OSError):
+            self._door.act(str(lasting), why, lambda: replace_file(lasting, text))
 
     @cached_property
     def _history_file(self) -> str:

@@ -19,6 +19,7 @@ from ..common.roles import Roles, controller_name, is_this_host
 from ..common.scheduler import Finding, Review
 from .gate import GATE_FILES
 from .hooks import policy_config, review_policies, wrapper_files
+from .job_ad import REASON
 from .leases import default_lease_test, retune_queue
 from .tools import BAR_FILE, number, query, runs_daemon, setting
 
@@ -90,6 +91,8 @@ class CondorSite:
             findings += self._check_schedd(schedd, pool, install)
         if self._config.runner:
             findings += review_policies(self._door, schedd, install)
+        if self._config.self_disable:
+            findings += self._check_gates()
         return Review(pool.lease, max(timers.recovery_s for timers in by_worker.values() or [pool]), findings)
 
     def _worker_timers(self, pool: CondorTimers) -> dict[str, CondorTimers]:
@@ -116,6 +119,13 @@ class CondorSite:
                 fix = "Set condor.lease, run `mulligan install` there, and do not raise STARTER_UPLOAD_TIMEOUT after it"
                 findings.append(Finding(text, fix))
         return findings
+
+    def _check_gates(self) -> list[Finding]:
+        lacking = ["condor_status", "-constraint", f'Offline =!= true && !regexp("{REASON}", unparse(Start))']
+        names = sorted({name for (name,) in query(self._door, lacking, ["splitSlotName(Name)[1]"])})
+        text = f"START lacks mulligan's clause on {len(names)} worker(s), such as {', '.join(names[:3])}"
+        fix = "Run `mulligan install` there, and let no later file, STARTD.START or slot type override START"
+        return [Finding(f"{text}, so they cannot be disabled", fix, of_policies=True)] if names else []
 
     def _check_schedd(self, schedd: list[str], pool: CondorTimers, install: str) -> list[Finding]:
         findings = []

@@ -70,6 +70,7 @@ def prepare_alerts(cluster: Cluster) -> str:
     head = cluster.head
     head.write("/root/webhook.py", render("drill/webhook.py", port=_WEBHOOK_PORT))
     head.write("/root/webhook", f"http://127.0.0.1:{_WEBHOOK_PORT}/hook\n", mode="600")
+    head.write("/shared/alerts", "")
     head.start("webhook", "python3", "-IS", "/root/webhook.py")
     return "alerts: {slack: {webhook_file: /root/webhook}}\nfailover:"
 
@@ -90,8 +91,7 @@ def run_workload(cluster: Cluster, load: Workload, limit_s: float, progress: Cal
     script = render("drill/task.sh", fault=_FAULT, seconds=load.seconds, failing=failing)
     cluster.head.write("/shared/task.sh", script, mode="755")
     cluster.each(cluster.hosts.values(), lambda host: host.attempt("useradd", "--create-home", _USERS[-1]))
-    (cluster.lab.shared / "tasks").touch()
-    (cluster.lab.shared / "tasks").chmod(0o666)
+    cluster.head.write("/shared/tasks", "", mode="666")
     if load.goes_bad_at == 0:
         break_host(cluster)
     began, goes_bad_at = time.time(), load.goes_bad_at

@@ -136,3 +136,41 @@ def test_a_wide_job_that_fails_over_an_unreachable_node_runs_again(boot):
     other.heal_cable()
     assert (task.result(), task.attempts) == (0, [1, 1])
     assert task.explain()["attempts"][0]["blame"] == "host"
+
+
+def test_a_job_that_an_old_copys_exit_completed_goes_back_in(boot):
+    """The ticket's own ending. Today's slurmd refuses the second launch, unless it has lost track of the first."""
+    cluster = boot_for_policies(boot, "slurm", workers=1)
+    (worker,) = cluster.workers
+    task = Task(cluster, "case $SLURM_RESTART_COUNT in '') pause;; 1) sleep 999;; esac")
+    task.wait_for_run()
+    (stepd,) = (process for process in worker.processes() if process.name() == "slurmstepd")
+    stepd.suspend()
+    spool = "/var/lib/slurm/slurmd"
+    worker.run("sh", "-c", f"mv {spool}/n1_{task.id}.* {spool}/job0* /root")
+    cluster.head.run("scontrol", "requeue", task.id)
+    wait_for(lambda: cluster.job_state(task) == "queued", "the requeue")
+    time.sleep(2)
+    cluster.head.run("scontrol", "update", f"jobid={task.id}", "starttime=now")
+    task.wait_for_run(2)
+    # The old slurmstepd removes the socket of that name as it leaves, and Slurm's kill goes by the sockets.
+    worker.run("sh", "-c", f"mount --bind {spool}/n1_{task.id}.* {spool}/n1_{task.id}.*")
+    task.go()
+    stepd.resume()
+    assert "as COMPLETED while it still ran" in wait_for_event(cluster, "rescued").text
+    task.wait_for_run(3)
+    assert task.result() == 0
+    assert [attempt["blame"] for attempt in task.explain()["attempts"]] == [None, "host", None]
+
+
+def test_a_job_that_one_nodes_prolog_held_is_released_once(boot):
+    cluster = boot_for_policies(boot, "slurm", install=False, workers=3, extra="Prolog=/shared/prolog")
+    faulty = '[ "$SLURMD_NODENAME" != n1 ] && [ "$SLURM_JOB_USER" != user2 ]'
+    cluster.head.write("/shared/prolog", f"#!/bin/sh\n{faulty}\n", mode="755")
+    cluster.install()
+    task = Task(cluster, "true")
+    assert (task.result(), task.hosts) == (0, ["n2"])
+    poison = Task(cluster, "true", user="user2")
+    wait_for(lambda: len(cluster.workers_out()) == 2, "the second drain")
+    time.sleep(12)
+    assert (cluster.workers_out(), poison.runs) == ({"n1": "Prolog error", "n2": "Prolog error"}, [])

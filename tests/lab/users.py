@@ -23,7 +23,12 @@ def boot_for_policies(boot, kind, jobs="", extra="", install=True, **options):
 
 
 def install_policies(cluster, jobs=""):
-    cluster.install(f"jobs: {{{jobs}}}\nfailover:")
+    """Second opinions are off, because these tests fail many jobs at once, and count their runs."""
+    cluster.install(f"jobs: {{{jobs}}}\nhosts: {{second_opinions: false}}\nfailover:")
+    wait_for_clerks(cluster)
+
+
+def wait_for_clerks(cluster):
     for host in cluster.hosts.values():
         wait_for(
             lambda host=host: "history is unknown" not in host.attempt("mulligan", "explain", "0").stderr, "the clerk"

@@ -1,6 +1,5 @@
 """The watcher's bench: all about blame that spans hosts. It grants second opinions, and caps the hosts that are out."""
 
-import logging
 import threading
 import time
 import uuid
@@ -9,7 +8,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from .. import audit
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
 from ..config import Config
@@ -149,10 +147,10 @@ class Bench:
     def _tell_owners(self, request: Request, _: str) -> list[Chore]:
         """Returns what the worker is to do itself: a Slurm job's files may be out of the controller's sight."""
         conviction, chores = _given(request.conviction), []
-        why = f"{conviction.worker} was at fault: {conviction.reason}"
+        why = f"{conviction.worker} was found faulty"
         for strike in (strike for strike in conviction.eaten if self._jobs.is_ours(strike.schedd)):
             if self._history.blame_eaten(strike, why):
-                text = f"job {strike.job} probably failed through no fault of its own. {why}"
+                text = f"job {strike.job} probably failed through no fault of its own: {why}"
                 raise_alert(Alert("job-eaten", strike.job, text, undo="Submit it again", owner=strike.owner))
                 chores += [Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n")] * bool(
                     strike.log
@@ -175,7 +173,6 @@ class Bench:
             alert = Alert(
                 "too-many-disabled", host, f"{host} fails jobs, {cap}: {conviction.reason}", evidence, disable
             )
-        audit.record(alert.kind, alert.text, logging.WARNING)
         raise_alert(alert)
 
     def _take_order(self, request: Request, _: str) -> Order:

@@ -59,7 +59,8 @@ class Warden:
         self._found: str | None = None
         self._probed_s = self._follow_at_s = self._review_at_s = -math.inf
         self._suspect_until_s, self._waits_in_vain = now() + _WAIT_S, 0
-        self._convicted = self._stopping = False
+        self._convicted = self._stopping = self._probing = False
+        self._unsure = True
 
     def note_success(self, began_s: float, ended_s: float) -> None:
         """A job that began before the host went bad does not clear it. The plain rule goes by the ends alone."""
@@ -97,11 +98,12 @@ class Warden:
 
     def step(self) -> None:
         with self._acting:
-            if self._follow_at_s == -math.inf or (self._is_in_doubt() and self._now() >= self._follow_at_s):
+            if self._unsure or (self._is_in_doubt() and self._now() >= self._follow_at_s):
                 self._follow_gate()
             if self._now() >= self._review_at_s:
                 self.review()
-            if conviction := self.ledger.untold:
+            conviction = self.ledger.untold
+            if conviction and (self._is_disabled() or not (conviction.disabled and conviction.reason)):
                 self._bench.tell(conviction)
                 self.ledger.untold = None
                 self.on_change()
@@ -126,13 +128,17 @@ class Warden:
         elif judgement.step == "suspect" and not suspect and self._has_new_strike():
             self._suspect(judgement)
         if judgement.step == "serve" and not self.ledger.closed:
-            self._review_at_s, self._convicted = math.inf, False
+            unprobed = self._probing or self._is_probe_due()
+            self._review_at_s, self._convicted = self._now() + _LOOK_S if unprobed else math.inf, False
 
     def probe(self) -> None:
         """In a thread of its own: it can take long."""
         if self._is_probe_due():
-            self._probed_s = self._now()
-            self._found = self._probe(list(self._workdirs))
+            self._probed_s, self._probing = self._now(), True
+            try:
+                self._found = self._probe(list(self._workdirs))
+            finally:
+                self._probing = False
             self._review_at_s = -math.inf
             self.on_change()
         elif self._is_probation_due():
@@ -174,7 +180,10 @@ class Warden:
         if len(strikes) >= self._limit:
             with suppress(NoAnswer):
                 evidence = self._bench.evidence(strikes)
-        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", self._found)
+        # Most probes are over sooner than the scheduler could be told to wait for them.
+        slow = self._found is None and self._probing and self._now() > self._probed_s + _LOOK_S
+        found = None if slow else self._found or ""
+        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", found)
 
     def _suspect(self, judgement: Judgement) -> None:
         if self._bench.ask_leave(self._gate.host, "suspect") and self._close(SUSPECT + judgement.reason, ()):
@@ -183,14 +192,16 @@ class Warden:
             audit.record("suspect", f"{self._gate.host} takes no jobs for now: {judgement.reason}", logging.WARNING)
 
     def _convict(self, judgement: Judgement) -> None:
-        host, first, self._convicted = self._gate.host, not self._convicted, True
+        host, first = self._gate.host, not self._convicted
         allowed = self._bench.ask_leave(host, "disable")
+        if allowed or first:
+            self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten, disabled=allowed)
+        self._convicted = True
         if allowed and self._close(DISABLED + judgement.reason, (SUSPECT,)):
-            self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten)
             audit.record("disabled", f"{host} is disabled: {judgement.reason}", logging.WARNING)
-        elif not allowed and first:
-            self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten, disabled=False)
-        if not allowed and self.ledger.closed:
+        elif allowed:  # an admin has it out already
+            self.ledger.untold = None
+        elif self.ledger.closed:
             self._open("too many hosts are disabled already")
         self.on_change()
 
@@ -198,11 +209,10 @@ class Warden:
         if (old := self._gate.reason()) and not old.startswith(over):
             self._follow_gate()
             return False
-        try:
-            self._gate.close(reason)
-        finally:  # a call that timed out may have taken effect
-            self.ledger.closed, self.ledger.closed_s = reason, self._now()
-            self.on_change()
+        self._unsure = True  # a call that times out may still take effect
+        self._gate.close(reason)
+        self.ledger.closed, self.ledger.closed_s, self._unsure = reason, self._now(), False
+        self.on_change()
         return True
 
     def _open(self, why: str) -> None:
@@ -220,7 +230,7 @@ class Warden:
     def _follow_gate(self) -> None:
         """An admin can enable or disable a host, or take over its drain, with the scheduler's own commands too."""
         reason, ledger = self._gate.reason(), self.ledger
-        self._follow_at_s = self._now() + _FOLLOW_S
+        self._follow_at_s, self._unsure = self._now() + _FOLLOW_S, False
         ours = reason if reason.startswith((SUSPECT, DISABLED, BY_HAND)) else ""
         if ledger.closed and not ours and (self._is_disabled() or not reason):
             with self._counting:
@@ -252,8 +262,9 @@ class Warden:
         """A failed job does not wait long for it. `step` does it again."""
         if self._acting.acquire(timeout=_TURN_S):
             try:
-                with suppress(NoAnswer, OSError):
-                    work()
+                work()
+            except (NoAnswer, OSError):
+                self.on_change()
             finally:
                 self._acting.release()
 

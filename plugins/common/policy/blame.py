@@ -81,7 +81,7 @@ class Judgement:
 def judge_host(
     strikes: Sequence[Strike], evidence: Sequence[Evidence], limit: int, plain: bool = False, probe: str | None = None
 ) -> Judgement:
-    """`evidence` has one entry a strike. `probe` is what a probe found wrong, or None while one is due."""
+    """`evidence` has one entry a strike. `probe` is what a probe found wrong, or None while one runs."""
     if len(strikes) < limit:
         return Judgement("serve", f"{len(strikes)} of {limit} failures in a row")
     if plain or probe:
