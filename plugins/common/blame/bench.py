@@ -37,13 +37,20 @@ _QUERIES_AT_ONCE = 4
 
 
 class Bench:
-    def __init__(self, config: Config, jobs: Jobs, history: History, plan: Callable[[Errand], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        jobs: Jobs,
+        history: History,
+        plan: Callable[[Errand], None],
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._settings, self._jobs, self._history, self._plan = config.hosts, jobs, history, plan
-        self._site = snapshot_of(config)
+        self._site, self._now = snapshot_of(config), now
         self._book = Casebook(config.hosts.max_consecutive_failures)
         self._lock, self._counting = threading.Lock(), threading.Lock()
         self._queries = threading.Semaphore(_QUERIES_AT_ONCE)
-        self._reasons = Recent(jobs.reasons, kept_s=1)
+        self._reasons = Recent(jobs.reasons, kept_s=1, now=now)
         self._steps: dict[str, tuple[Step, float]] = {}
         self._choices: dict[tuple[str, str], tuple[bool, float]] = {}
         self._orders: dict[str, tuple[Order, float]] = {}
@@ -66,7 +73,7 @@ class Bench:
             for report in reports:
                 job = Strike(report.job, report.owner, report.ended or 0, 1, report.many)
                 if report.ended is None and report.vouched:
-                    self._book.note_start(host, job, time.monotonic())
+                    self._book.note_start(host, job, self._now())
                 elif report.ended and report.vouched and report.code == 0 and report.next == "end":
                     success = Strike(
                         report.job, report.owner, report.ended, 0, report.many, report.ended - report.began
@@ -88,7 +95,7 @@ class Bench:
             rules = rules_for(self._site, view.partitions[0], view.group)
             may_rerun &= allows_second_opinion(strike.code, view.standing, rules)
         with self._lock:
-            self._book.note_failure(request.host, strike, hearing.standing, time.monotonic())
+            self._book.note_failure(request.host, strike, hearing.standing, self._now())
             why = self._book.why_second_opinion(strike, hearing.in_a_row, hearing.standing) if may_rerun else ""
         if why and not self._has_choice(hearing):
             return Opinion(note=f"{hearing.worker} may be at fault, but no other host could give a second opinion.")
@@ -100,7 +107,7 @@ class Bench:
         return Opinion(why)
 
     def _has_choice(self, hearing: Hearing) -> bool:
-        strike, now_s = hearing.strike, time.monotonic()
+        strike, now_s = hearing.strike, self._now()
         key = (family_of(strike.job), hearing.worker)
         if not (known := self._choices.get(key)) or now_s > known[1]:
             found = self._query(lambda: self._jobs.can_run_elsewhere(strike.job, hearing.worker))
@@ -127,11 +134,11 @@ class Bench:
 
     def _evidence(self, request: Request, _: str) -> list[Evidence]:
         with self._lock:
-            return [self._book.evidence(strike, time.monotonic()) for strike in request.strikes]
+            return [self._book.evidence(strike, self._now()) for strike in request.strikes]
 
     def _give_leave(self, request: Request, _: str) -> bool:
         """The count is the scheduler's own, so that it outlasts this process, and follows an admin's commands."""
-        host, now_s = request.host, time.monotonic()
+        host, now_s = request.host, self._now()
         with self._counting:
             self._steps = {name: step for name, step in self._steps.items() if now_s < step[1]}
             if request.step != "serve":
@@ -179,7 +186,7 @@ class Bench:
         """With no id it is a new one. With one, it asks for the result."""
         order = _given(request.order)
         if not order.id:
-            self._orders[request.host] = (Order(uuid.uuid4().hex, order.reason), time.monotonic() + _ORDER_KEPT_S)
+            self._orders[request.host] = (Order(uuid.uuid4().hex, order.reason), self._now() + _ORDER_KEPT_S)
         known = self._orders.get(request.host, (order,))[0]
         return known if order.id in ("", known.id) else order
 
@@ -188,7 +195,7 @@ class Bench:
         order, until_s = self._orders.get(request.host, (None, 0))
         if order and request.order and request.order.id == order.id:
             self._orders[request.host] = (order := request.order, until_s)
-        due = order if order and not order.result and time.monotonic() < until_s else None
+        due = order if order and not order.result and self._now() < until_s else None
         return Orders(due, min(max(4, len(self._callers) / _CALLS_A_SECOND), _ORDER_KEPT_S - 5))
 
 

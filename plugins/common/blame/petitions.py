@@ -1,6 +1,5 @@
 """A warden's calls to the watchers. Each access point knows its own jobs, and the first one counts the hosts."""
 
-import socket
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
@@ -18,8 +17,8 @@ Reply = TypeVar("Reply")
 
 
 class Petitions:
-    def __init__(self, watchers: Watchers) -> None:
-        self._watchers, self._first, self._host = watchers, next(iter(watchers.by_name)), socket.gethostname()
+    def __init__(self, watchers: Watchers, host: str) -> None:
+        self._watchers, self._first, self._host = watchers, next(iter(watchers.by_name)), host
 
     def hear(self, hearing: Hearing) -> Opinion:
         return self._call(hearing.strike.schedd, "/hear", Request(self._host, hearing=hearing), Opinion)

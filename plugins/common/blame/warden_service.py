@@ -1,5 +1,6 @@
 """Runs the warden inside a worker's clerk, which hears from the runners."""
 
+import socket
 import threading
 import time
 from collections.abc import Iterable
@@ -28,7 +29,7 @@ _RUNS_KEPT = 4000
 
 class WardenService:
     def __init__(self, config: Config, gate: Gate, watchers: Watchers) -> None:
-        self._config, self._gate, self._bench = config, gate, Petitions(watchers)
+        self._config, self._gate, self._bench = config, gate, Petitions(watchers, socket.gethostname())
         self._notebook = Notebook(STATE_DIR / "failures.json", Ledger)
         self._warden = Warden(config.hosts, gate, self._bench, self._probe, self._notebook.load(or_afresh=True))
         self._lock = threading.Lock()

@@ -41,6 +41,7 @@ class _Submission:
     """Second opinions that failed too."""
     healthy: bool = False
     running: dict[str, tuple[str, float]] = field(default_factory=dict)
+    """By host, one of its jobs there, and since when."""
     longest_failure_s: float = 0
     # Since its last sign of health:
     lately_confirmed: int = 0
@@ -54,7 +55,7 @@ class _Submission:
     @property
     def looks_broken(self) -> bool:
         """Its second opinions take seconds, in which a cluster could fail hundreds more of its jobs."""
-        elsewhere = any(host not in self.lately_failed_on for host, _ in self.running.values())
+        elsewhere = self.running.keys() - self.lately_failed_on
         return self.lately_granted >= _ON_TRUST and len(self.lately_failed_on) > 1 and not (self.healthy or elsewhere)
 
     @property
@@ -65,9 +66,9 @@ class _Submission:
         self.healthy, self.lately_confirmed, self.lately_granted, self.lately_failed_on = True, 0, 0, set()
 
     def look_at_running(self, now_s: float) -> None:
-        for job, (_, since_s) in list(self.running.items()):
+        for host, (_, since_s) in list(self.running.items()):
             if now_s - since_s > 3 * max(1, self.longest_failure_s):
-                del self.running[job]
+                del self.running[host]
                 self.note_health()
 
 
@@ -81,14 +82,15 @@ class Casebook:
 
     def note_start(self, host: str, job: Strike, now_s: float) -> None:
         if len(running := self._submission(job).running) < _MOST_WATCHED:
-            running[job.job] = (host, now_s)
+            running.setdefault(host, (job.job, now_s))
         if (case := self._cases.get((job.owner, job.job))) and case.elsewhere == "waiting" and host != case.host:
             case.rerun_since_s = now_s
 
     def note_end(self, host: str, job: Strike) -> None:
         """Of any kind. Code 0 is a success."""
         submission, case = self._submission(job), self._cases.get((job.owner, job.job))
-        submission.running.pop(job.job, None)
+        if submission.running.get(host, ("",))[0] == job.job:
+            del submission.running[host]
         if case:
             case.rerun_since_s = None
         if job.code:
