@@ -31,6 +31,7 @@ _LIMITS = {"34": MEMORY_LIMIT, "46": TIME_LIMIT, "47": TIME_LIMIT}
 _LAUNCH_HOLDS = ("6", "7", "8", "13", "14")
 """The starter could not make the process, open its output or input, fetch its files, or enter its folder."""
 _LEAVE_WITHIN_S = 3600
+_OFFERED_BY_S = 8
 _AT_ONCE = 500
 
 
@@ -83,7 +84,9 @@ class CondorJobs:
             with suppress(NoAnswer):  # one has been removed
                 until = f"{AVOID_UNTIL}={int(now_s) + SECOND_OPINION_WAIT_S}"
                 self._door.change(["condor_qedit", *batch, until], "have it wait for another host")
-        if queued:
+        # A requeue gives up the claim, and the startd takes some seconds to offer that slot again.
+        freed = {errand for errand in errands if errand.second_opinion and now_s < errand.since_s + _OFFERED_BY_S}
+        if queued or freed:
             self._door.change(["condor_reschedule"], "run it again without delay")
         for errand in errands:
             state, age_s = states.get(errand), now_s - errand.since_s
@@ -94,7 +97,7 @@ class CondorJobs:
             elif state in ("held", "retained") and not errand.sent:
                 yield replace(errand, sent=True, limit=views[errand.job].limit), 0.1
             else:
-                yield errand, None
+                yield errand, 1 if errand in freed else None
 
     def reasons(self) -> dict[str, str]:
         """By the slots that are always there: a dynamic slot's ad can be stale."""

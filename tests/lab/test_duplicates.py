@@ -154,10 +154,12 @@ def test_a_job_that_an_old_copys_exit_completed_goes_back_in(boot):
     cluster.head.run("scontrol", "update", f"jobid={task.id}", "starttime=now")
     task.wait_for_run(2)
     # The old slurmstepd removes the socket of that name as it leaves, and Slurm's kill goes by the sockets.
-    worker.run("sh", "-c", f"mount --bind {spool}/n1_{task.id}.* {spool}/n1_{task.id}.*")
+    socket = f"{spool}/n1_{task.id}.*"
+    worker.run("sh", "-c", f"mount --bind {socket} {socket}; scontrol update partition=main state=down")
     task.go()
     stepd.resume()
     assert "as COMPLETED while it still ran" in wait_for_event(cluster, "rescued").text
+    worker.run("sh", "-c", f"umount {socket}; rm {socket}; scontrol update partition=main state=up")
     task.wait_for_run(3)
     assert task.result() == 0
     assert [attempt["blame"] for attempt in task.explain()["attempts"]] == [None, "host", None]

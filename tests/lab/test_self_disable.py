@@ -69,9 +69,9 @@ def test_a_black_hole_loses_no_task_and_stays_out_until_it_is_enabled(boot, sche
 def test_a_host_that_goes_bad_halfway_lets_its_running_job_finish(boot, scheduler):
     """Field case 8."""
     cluster = boot_for_blame(boot, scheduler, cpus=3)
-    old = Task(cluster, 'until [ "$(grep -c done /shared/tasks)" = 60 ]; do sleep 1; done', "", on(cluster, "n1"))
+    old = Task(cluster, 'until [ "$(grep -c done /shared/tasks)" = 100 ]; do sleep 1; done', "", on(cluster, "n1"))
     old.wait_for_run()
-    run(cluster, "goes-bad", tasks=60, seconds=0.5)
+    run(cluster, "goes-bad", seconds=2.5)
     assert (old.result(), old.hosts) == (0, ["n1"])
 
 
