@@ -7,8 +7,8 @@ import click
 
 from ..common.errors import MulliganError
 from ..local.options import FOLDER_VARIABLE, OUTCOMES, SETTINGS, Request, option_for
+from .options import json_option
 
-json_option = click.option("--json", "as_json", is_flag=True, help="For programs.")
 runs_dir_option = click.option(
     "--runs-dir",
     metavar="DIR",

@@ -176,3 +176,18 @@ def test_a_job_that_one_nodes_prolog_held_is_released_once(boot):
     wait_for(lambda: len(cluster.workers_out()) == 2, "the second drain")
     time.sleep(12)
     assert (cluster.workers_out(), poison.runs) == ({"n1": "Prolog error", "n2": "Prolog error"}, [])
+
+
+def test_a_job_that_its_nodes_shutdown_kills_goes_back_in(boot):
+    """The lab's init stops nothing, so a signal is queued in its name."""
+    cluster = boot_for_policies(boot, "slurm", workers=1)
+    as_init = """
+import ctypes, os, platform, sys
+call = {"x86_64": 129, "aarch64": 138}[platform.machine()]
+ctypes.CDLL(None).syscall(call, int(sys.argv[1]), 15, (ctypes.c_int * 32)(15, 0, -1, 0, 1))
+"""
+    cluster.head.write("/shared/as_init.py", as_init)
+    by_init = Task(cluster, '[ -n "$SLURM_RESTART_COUNT" ] || { python3 /shared/as_init.py $PPID; pause; }')
+    by_owner = Task(cluster, "kill $PPID; pause")
+    assert (by_init.result(), by_init.attempts, by_owner.result(), by_owner.attempts) == (0, [1, 1], -15, [1])
+    assert "n1 was shutting down" in by_init.output

@@ -84,8 +84,8 @@ def may_keep_files(settings: Mapping[str, str]) -> bool:
     return settings["error_policy"] in ("retain", "restart") or settings["after_last_attempt"] == "retain"
 
 
-def blames_lost_peer(standing: Standing, rules: Rules, restarts: int) -> bool:
-    """Whether a wide job that failed while one of its hosts was unreachable is requeued for free.
+def may_blame_host(standing: Standing, rules: Rules, restarts: int) -> bool:
+    """Whether a job that failed while one of its hosts was unreachable or shutting down is requeued for free.
 
     A policy that keeps files comes first: a requeue would not.
     """

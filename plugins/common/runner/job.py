@@ -34,6 +34,8 @@ class Job:
         self.status: int | None = None
         """As `wait` gives it."""
         self.start_error = 0
+        self.shutting_down = False
+        """init has told the runner to stop."""
         self.signals: set[int] = set()
         """Those that the runner got during this attempt."""
 
@@ -69,17 +71,17 @@ class Job:
         """Passes signals on. True once the job has ended, and False at the timeout or at a signal in `until`."""
         deadline_s = time.monotonic() + timeout_s
         while self._reap() is None:
-            if self.signals.intersection(until) or not (caught := _next_signal(deadline_s)):
+            if self.signals.intersection(until) or not (caught := self._next_signal(deadline_s)):
                 return False
             if caught != signal.SIGCHLD:
                 self._pass_on(caught)
-        self.signals.update(iter(lambda: _next_signal(0), 0))
+        self.signals.update(iter(lambda: self._next_signal(0), 0))
         return True
 
     def rest(self, seconds: float, stop_signals: Collection[int]) -> bool:
         """Between attempts. False if one of these signals has come. Any other has no job to go to."""
         deadline_s = time.monotonic() + seconds
-        while caught := _next_signal(deadline_s):
+        while caught := self._next_signal(deadline_s):
             if caught in stop_signals:
                 self.signals.add(caught)
                 return False
@@ -114,6 +116,15 @@ class Job:
             os.kill(os.getpid(), number)
         os._exit(exit_code(status))
 
+    def _next_signal(self, deadline_s: float) -> int:
+        while True:
+            number, sender = wait_for_signal(_ALL, deadline_s - time.monotonic())
+            self.shutting_down |= (number, sender) == (signal.SIGTERM, 1)
+            if number and sender != os.getpid():  # not the SIGPIPE or SIGXFSZ of a write of our own
+                return number
+            if not number and time.monotonic() >= deadline_s:
+                return 0
+
     def _code_for(self, start_error: int) -> int:
         return start_error
 
@@ -143,7 +154,7 @@ class Job:
         caught = [first]
         if self._witnesses:
             deadline_s = time.monotonic() + _DELIVERY_S
-            while number := _next_signal(deadline_s):
+            while number := self._next_signal(deadline_s):
                 caught += [number] if number != signal.SIGCHLD else []
         self.signals.update(caught)
         for number in caught:
@@ -204,15 +215,6 @@ def read_text(path: str) -> str:
             return os.fsdecode(file.read())
     except OSError:
         return ""
-
-
-def _next_signal(deadline_s: float) -> int:
-    while True:
-        number, sender = wait_for_signal(_ALL, deadline_s - time.monotonic())
-        if number and sender != os.getpid():  # not the SIGPIPE or SIGXFSZ of a write of our own
-            return number
-        if not number and time.monotonic() >= deadline_s:
-            return 0
 
 
 def try_kill(pid: int, number: int) -> None:

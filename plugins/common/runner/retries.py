@@ -18,8 +18,8 @@ from ..policy.attempts import (
     Failure,
     Step,
     allows_second_opinion,
-    blames_lost_peer,
     decide,
+    may_blame_host,
     may_keep_files,
     settings_in_force,
 )
@@ -100,8 +100,9 @@ class Retries:
         if not limit and (status == 0 or link.passes_on(status)):
             self._record(status, *(("scheduler", "it left a checkpoint", "") if status else ("", "", "end")))
             return False
-        if peer and not limit and blames_lost_peer(look.standing, seat.rules, seat.run):
-            self._run_elsewhere(status, "host", f"{_show_status(status)}, but {peer} was unreachable meanwhile")
+        fault = f"{seat.host} was shutting down" if job.shutting_down else peer and f"{peer} was unreachable meanwhile"
+        if fault and not limit and may_blame_host(look.standing, seat.rules, seat.run):
+            self._run_elsewhere(status, "host", f"{_show_status(status)}, but {fault}")
         unrunnable = f"cannot run {job.program}: {os.strerror(job.start_error)}" if job.start_error else ""
         if not limit and seat.second_opinions and (why := self._seek_second_opinion(status)):
             why = f"{unrunnable or _show_status(status)} on {seat.host}, and {why}"
