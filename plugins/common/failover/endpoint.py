@@ -37,6 +37,8 @@ class Health(Struct, frozen=True):
     observe: bool
     etcd_trouble: str
     scheduler_trouble: str
+    paused: str = ""
+    """Who paused mulligan, when and why."""
 
 
 class WatcherClient:
