@@ -28,6 +28,7 @@ _FIELDS = (
 _MOST_JOBS = 2000
 _NEW_FILE_AT = 100_000
 _SETTLE_S = 60
+_QUERIES_A_CALL = 10
 
 
 class SlurmGate:
@@ -36,8 +37,9 @@ class SlurmGate:
     def __init__(self, door: Door, host: str = "") -> None:
         self._door, self._controller, self._host = door, Controller(door), host
         self._vouched: deque[str] = deque(maxlen=_MOST_JOBS)
-        self._unsettled: deque[tuple[str, float]] = deque(maxlen=_MOST_JOBS)
-        self._read_to = 0
+        self._unsettled: deque[tuple[str, float, bool]] = deque(maxlen=_MOST_JOBS)
+        self._read_to = ENDS_FILE.stat().st_size if ENDS_FILE.exists() else 0
+        """An earlier clerk has dealt with what is there already."""
 
     @cached_property
     def host(self) -> str:
@@ -71,17 +73,17 @@ class SlurmGate:
         for job, _, code in (line.partition(" ") for line in self._new_lines()):
             if job in self._vouched:
                 self._vouched.remove(job)
-            elif code != "0:0" or successes or self._unsettled:
-                self._unsettled.append((job, time.monotonic() + _SETTLE_S))
+            elif code != "0:0" or successes or any(failed for *_, failed in self._unsettled):
+                self._unsettled.append((job, time.monotonic() + _SETTLE_S, code != "0:0"))
         ends = []
-        for _ in range(len(self._unsettled)):
-            job, until_s = self._unsettled.popleft()
+        for _ in range(min(len(self._unsettled), _QUERIES_A_CALL)):
+            job, until_s, failed = self._unsettled.popleft()
             rows = [
                 row for row in list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={job}") if row["JobID"] == job
             ]
             for row in rows:
                 if row["State"] == "COMPLETING" and time.monotonic() < until_s:
-                    self._unsettled.append((job, until_s))
+                    self._unsettled.append((job, until_s, failed))
                 elif row["State"] in ("COMPLETED", "FAILED") and (row["BatchFlag"] != "0" and row["NumNodes"] == "1"):
                     ends.append(_end(row))
         return ends

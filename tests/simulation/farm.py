@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from mulligan.common.blame.bench import Bench
 from mulligan.common.blame.petitions import Petitions
-from mulligan.common.blame.warden import Ledger, Warden
+from mulligan.common.blame.warden import LASTING_HERE_S, Ledger, Warden
 from mulligan.common.config import Config, Hosts
 from mulligan.common.errors import NoAnswer
 from mulligan.common.history.records import Report
@@ -152,9 +152,13 @@ class Farm:
     def _start(self, job, node):
         node.free, job.runs, node.eaten = node.free - 1, job.runs + 1, node.eaten + node.bad
         result = "eaten" if node.bad else "failed" if self.random.random() < job.fails else "done"
-        ran_s = (0 if node.bad else job.seconds) + self.random.uniform(0.05, 0.2)
+        ran_s = (0 if node.bad else job.seconds if result == "done" else min(job.seconds, 2)) + self.random.uniform(
+            0.05, 0.2
+        )
         began = self.now
         self._report(job, node, began, 0.01)
+        if ran_s > LASTING_HERE_S:
+            self.at(LASTING_HERE_S, lambda: self.wardens[node.host].note_lasting(began))
         self.at(ran_s, lambda: self._end(job, node, began, result))
 
     def _end(self, job, node, began, result):

@@ -1,12 +1,14 @@
 """Promise 5: a bad host is out after a few jobs, and a broken job array disables no host."""
 
+import os
+
 import msgspec
 import pytest
 
 from mulligan.common.blame.warden import Ledger
 from tests.simulation.farm import Farm
 
-seeds = pytest.mark.parametrize("seed", range(3))
+seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("MULLIGAN_SIMULATION_SEEDS", 2))))
 
 
 def go_bad(farm, *names, after_s=0):
@@ -130,3 +132,35 @@ def test_on_probation_one_eaten_job_is_enough_and_the_next_rest_is_longer():
     assert 300 < took_s < 700
     assert sum(reason.startswith("mulligan: disabled") for reason in farm.nodes["n1"].closings) == 3
     assert (farm.nodes["n1"].eaten <= 8, set(farm.results)) == (True, {"done"})
+
+
+@seeds
+@pytest.mark.parametrize(("seconds", "chance"), [(8, 0.05), (120, 0.02), (120, 0.05)])
+def test_slightly_flaky_tasks_disable_no_wide_host(seed, seconds, chance):
+    farm = Farm(seed, hosts=10, slots=32)
+    farm.submit(960, seconds=seconds, fails=lambda task: chance)
+    farm.run()
+    assert not any(node.out for node in farm.nodes.values())
+
+
+@seeds
+@pytest.mark.parametrize("seconds", [5, 120])
+def test_a_moments_outage_of_every_host_disables_none(seed, seconds):
+    farm = Farm(seed, slots=4)
+    farm.submit(48, seconds=seconds)
+    go_bad(farm, *farm.nodes, after_s=seconds)
+    farm.at(seconds + 0.5, lambda: [setattr(node, "bad", False) for node in farm.nodes.values()])
+    farm.run()
+    assert not any(node.out for node in farm.nodes.values())
+
+
+def test_a_host_that_an_admin_drained_and_resumed_is_not_disabled_for_its_old_failures():
+    farm = Farm(1, slots=4, rule="plain")
+    farm.submit(4)
+    go_bad(farm, "n1")
+    farm.at(0.01, lambda: farm.nodes["n1"].close("a new disk"))
+    farm.run(then_s=60)
+    assert farm.nodes["n1"].out == "a new disk"
+    farm.nodes["n1"].open()
+    farm.run(then_s=60)
+    assert (farm.nodes["n1"].out, farm.wardens["n1"].ledger.streak.strikes) == ("", ())

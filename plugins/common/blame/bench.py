@@ -71,16 +71,14 @@ class Bench:
     def note(self, host: str, reports: Iterable[Report]) -> None:
         with self._lock:
             for report in reports:
-                job = Strike(report.job, report.owner, report.ended or 0, 1, report.many)
-                if report.ended is None and report.vouched:
-                    self._book.note_start(host, job, self._now())
-                elif report.ended and report.vouched and report.code == 0 and report.next == "end":
-                    success = Strike(
-                        report.job, report.owner, report.ended, 0, report.many, report.ended - report.began
-                    )
-                    self._book.note_end(host, success)
-                elif report.ended:
+                last_s = report.ended or report.began
+                job = Strike(
+                    report.job, report.owner, last_s, int(not report.succeeded), report.many, last_s - report.began
+                )
+                if report.ended:
                     self._book.note_end(host, job)
+                elif report.vouched:
+                    self._book.note_start(host, job, self._now())
 
     def _hear(self, request: Request, _: str) -> Opinion:
         hearing = _given(request.hearing)

@@ -20,12 +20,15 @@ _WRITE = (
     'case $(stat -f -c "%a %b" "$1") in "0 0") ;; "0 "*) echo it is full; exit 1;; esac'
 )
 _NETWORK_KINDS = re.compile("nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|panfs|wekafs")
+_PLAIN = ("env", "LC_ALL=C")
+_NOT_FOR_ROOT = re.compile("Permission denied|not permitted|[Kk]ey (has|not|was)")
+"""A file server that squashes root, or wants a ticket, is working."""
 _CANNOT_RUN = (126, 127)
 
 
 def probe_host(settings: Hosts, scratch: Iterable[str], workdirs: Iterable[str]) -> str:
     """What is wrong, or nothing."""
-    table = _read_table("/proc/self/mounts")
+    table, timeout_s = _read_table("/proc/self/mounts"), settings.probe_timeout
     expected = {
         place for place, kind, options in _read_table("/etc/fstab") if not re.search("noauto|automount", options)
     }
@@ -34,15 +37,17 @@ def probe_host(settings: Hosts, scratch: Iterable[str], workdirs: Iterable[str])
     wanted = {*map(os.path.normpath, settings.mounts), *(mount_of(folder, known) for folder in workdirs)} - {""}
     for mount in sorted(wanted):
         # Looking inside it first lets an automounter do its work.
-        if (trouble := _run(["stat", "--file-system", "--format=", f"{mount}/."], settings.probe_timeout)) is None:
+        if (trouble := _run([*_PLAIN, "stat", "--file-system", "--format=", f"{mount}/."], timeout_s)) is None:
             continue
+        trouble = "" if _NOT_FOR_ROOT.search(trouble) else trouble
         if trouble or os.path.realpath(mount) not in {place for place, *_ in _read_table("/proc/self/mounts")}:
             return f"{mount} is unusable: {trouble}" if trouble else f"{mount} is not mounted"
     for folder in scratch:
-        if trouble := _run(["sh", "-c", _WRITE, "sh", folder], settings.probe_timeout):
+        trouble = _run([*_PLAIN, "sh", "-c", _WRITE, "sh", folder], timeout_s) if os.path.lexists(folder) else ""
+        if trouble and not _NOT_FOR_ROOT.search(trouble):
             return f"{folder} cannot be written: {trouble}"
     command = shlex.split(settings.health_command)
-    trouble = _run(command, settings.probe_timeout) if command else ""
+    trouble = _run(command, timeout_s) if command else ""
     return f"{os.path.basename(command[0])} says: {trouble}" if trouble else ""
 
 
@@ -80,4 +85,4 @@ def _run(argv: Sequence[str], timeout_s: float) -> str | None:
         why = f"no answer in {timeout_s:g} s" if isinstance(error, subprocess.TimeoutExpired) else error
         audit.record("trouble", f"the probe with {argv[0]} proves nothing: {why}", logging.WARNING)
         return None
-    return re.sub("[^ -~]", "?", said)[:160] or f"exit code {code}" if code else ""
+    return re.sub("[^ -~]", "?", said)[-160:] or f"exit code {code}" if code else ""

@@ -17,11 +17,13 @@ from .. import audit
 from ..config import Hosts
 from ..errors import MulliganError, NoAnswer
 from ..policy.blame import BY_HAND, DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
-from ..policy.opinions import Standing
+from ..policy.opinions import LASTING_S, Standing
 from ..scheduler import End, Gate
 from .petitions import Petitions
 from .records import Conviction, Hearing, Opinion
 
+LASTING_HERE_S = LASTING_S / 2
+"""So that a host's own good jobs speak before a second opinion does."""
 _WAIT_S, _LONGEST_WAIT_S = 45, 600
 """How long a suspect takes no jobs while it waits for evidence. That doubles each time that none comes."""
 _PROBE_AGAIN_S = 60
@@ -35,6 +37,8 @@ class Ledger(Struct):
     closed: str = ""
     """The reason that mulligan has given the scheduler."""
     closed_s: float = 0
+    theirs: bool = False
+    """Someone else has it out. When they bring it back, they have dealt with its failures."""
     relapses: int = 0
     """How often it has been let back on probation since its last success."""
     untold: Conviction | None = None
@@ -63,10 +67,10 @@ class Warden:
         self._unsure = True
 
     def note_success(self, began_s: float, ended_s: float) -> None:
-        """A job that began before the host went bad does not clear it. The plain rule goes by the ends alone."""
+        """The plain rule goes by the ends alone."""
         with self._counting:
-            before = self.ledger.streak
-            self.ledger.streak = before.after_success(ended_s if self._settings.rule == "plain" else began_s)
+            before, plain = self.ledger.streak, self._settings.rule == "plain"
+            self.ledger.streak = before.after_success(ended_s) if plain else before.after_good_start(began_s)
             if not before.strikes and not self.ledger.relapses:
                 return
             if not self.ledger.streak.strikes and not self._is_disabled():
@@ -74,9 +78,18 @@ class Warden:
                 self.ledger.relapses = 0
         self.on_change()
 
+    def note_lasting(self, began_s: float) -> None:
+        """For a job that still runs after LASTING_HERE_S."""
+        if self._settings.rule == "plain" or not self.ledger.streak.strikes:
+            return
+        with self._counting:
+            self.ledger.streak = self.ledger.streak.after_good_start(began_s, self._now() - began_s)
+            self._review_at_s = -math.inf
+        self.on_change()
+
     def hear(self, end: End, may_rerun: bool) -> Opinion:
         """A failed job waits for this, so a suspect has stopped taking jobs before that job's slot is free."""
-        if self._is_disabled():
+        if self._is_disabled() or self.ledger.theirs:
             self._in_turn(self._follow_gate)
         in_a_row = len(self.ledger.streak.strikes) + 1 if end.unlaunched else self._count(end)
         standing: Standing = "suspect" if self.ledger.closed.startswith(SUSPECT) else ""
@@ -91,7 +104,7 @@ class Warden:
         """Of the jobs that have no runner, or that never got as far as it."""
         for end in self._gate.ends(successes=bool(self.ledger.streak.strikes or self.ledger.relapses)):
             if not end.strike.code:
-                self.note_success(end.strike.ended_s - end.strike.ran_s, end.strike.ended_s)
+                self.note_success(end.strike.began_s, end.strike.ended_s)
                 continue
             with suppress(NoAnswer):
                 self.hear(end, may_rerun=end.unlaunched)
@@ -192,6 +205,9 @@ class Warden:
             audit.record("suspect", f"{self._gate.host} takes no jobs for now: {judgement.reason}", logging.WARNING)
 
     def _convict(self, judgement: Judgement) -> None:
+        if self.ledger.theirs:
+            self._convicted = True  # `step` follows the gate until they are done
+            return
         host, first = self._gate.host, not self._convicted
         allowed = self._bench.ask_leave(host, "disable")
         if allowed or first:
@@ -206,7 +222,8 @@ class Warden:
         self.on_change()
 
     def _close(self, reason: str, over: tuple[str, ...]) -> bool:
-        if (old := self._gate.reason()) and not old.startswith(over):
+        old = self._gate.reason()
+        if not old.startswith(over) if old else self.ledger.theirs:
             self._follow_gate()
             return False
         self._unsure = True  # a call that times out may still take effect
@@ -216,12 +233,11 @@ class Warden:
         return True
 
     def _open(self, why: str) -> None:
-        if (reason := self._gate.reason()).startswith(BY_HAND):
+        if not self._gate.reason().startswith((SUSPECT, DISABLED)):
             self._follow_gate()
             return
-        if reason.startswith((SUSPECT, DISABLED)):
-            self._gate.open()
-            audit.record("cleared", f"{self._gate.host} takes jobs again: {why}")
+        self._gate.open()
+        audit.record("cleared", f"{self._gate.host} takes jobs again: {why}")
         self.ledger.closed, self.ledger.closed_s = "", self._now()
         self.on_change()
         with suppress(NoAnswer):
@@ -232,13 +248,15 @@ class Warden:
         reason, ledger = self._gate.reason(), self.ledger
         self._follow_at_s, self._unsure = self._now() + _FOLLOW_S, False
         ours = reason if reason.startswith((SUSPECT, DISABLED, BY_HAND)) else ""
-        if ledger.closed and not ours and (self._is_disabled() or not reason):
+        if not reason and (ledger.closed or ledger.theirs):
             with self._counting:
                 ledger.streak, ledger.relapses = Streak(cleared_s=self._now()), 0
                 self._forget()
             with suppress(NoAnswer):
                 self._bench.ask_leave(self._gate.host, "serve")
-        if ours != ledger.closed:
+        theirs = bool(reason and not ours and ledger.streak.strikes)
+        if (ours, theirs) != (ledger.closed, ledger.theirs):
+            ledger.theirs = theirs
             ledger.closed_s = ledger.closed_s if ledger.closed else self._now()
             ledger.closed, self._review_at_s = ours, -math.inf
             self.on_change()

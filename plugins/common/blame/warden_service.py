@@ -1,18 +1,20 @@
 """Runs the warden inside a worker's clerk, which hears from the runners."""
 
+import math
 import socket
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..config import Config
 from ..errors import MulliganError
 from ..failover.loops import Loop
 from ..failover.notebook import Notebook
-from ..failover.processes import read_process
+from ..failover.processes import Process, read_process
 from ..failover.watchers import Watchers
 from ..history.records import Report
 from ..paths import STATE_DIR
@@ -21,10 +23,17 @@ from ..scheduler import End, Gate
 from .petitions import Petitions
 from .probes import probe_host
 from .records import Opinion, Order
-from .warden import Ledger, Warden
+from .warden import LASTING_HERE_S, Ledger, Warden
 
 _READ_S = 1
-_RUNS_KEPT = 4000
+_STARTS_KEPT = 100
+
+
+class _Start(Struct):
+    job: tuple[str, str] | None
+    """With its schedd. None once it has succeeded."""
+    heard: bool = False
+    unproven_since_s: float = math.inf
 
 
 class WardenService:
@@ -33,7 +42,9 @@ class WardenService:
         self._notebook = Notebook(STATE_DIR / "failures.json", Ledger)
         self._warden = Warden(config.hosts, gate, self._bench, self._probe, self._notebook.load(or_afresh=True))
         self._lock = threading.Lock()
-        self._speaks_for: dict[tuple[int, float], str] = {}
+        self._starts: dict[Process, _Start] = {}
+        """By the daemon that started it."""
+        self._prune_at = _STARTS_KEPT
         self._done: Order | None = None
 
     def start(self) -> "WardenService":
@@ -48,7 +59,7 @@ class WardenService:
                 loop.wake()
 
         warden.on_change = on_change
-        for loop in (saving, judging, probing, Loop("read how jobs ended", warden.read_ends, _READ_S)):
+        for loop in (saving, judging, probing, Loop("read how jobs ended", self._look_at_jobs, _READ_S)):
             loop.start()
         if not self._gate.reaches_any_host:
             Loop("fetch admins' orders", self._fetch_orders, 3600, retry_s=5).start()
@@ -59,21 +70,47 @@ class WardenService:
             self._warden.lift_suspicion()
         self._save()
 
-    def vouches_for(self, pid: int, job: str, run: int) -> bool:
-        """Only the process that the scheduler started is believed, and for one job: it can do what an exit could."""
+    def vouches_for(self, pid: int, job: str, schedd: str, run: int) -> bool:
+        return self._start_of(pid, job, schedd, run) is not None
+
+    def note(self, pid: int, report: Report) -> Report:
+        """Returns it as vouched for, or not."""
+        start, now_s = self._start_of(pid, report.job, report.schedd, report.run), time.time()
+        report = replace(report, vouched=start is not None)
+        began_s = min(report.began, now_s)  # a time ahead would hide the failures to come
+        if start and report.ended is None and not start.heard and report.attempt:
+            start.unproven_since_s = began_s
+        elif start and report.ended is not None:
+            start.unproven_since_s = math.inf
+        if start:
+            start.heard = True
+        if start and report.succeeded:
+            start.job = None
+            self._warden.note_success(began_s, now_s)
+        return report
+
+    def _start_of(self, pid: int, job: str, schedd: str, run: int) -> _Start | None:
+        """Only the process that the scheduler started is believed, for one job and one success, as its exit is."""
         process = read_process(pid)
         parent = read_process(process.parent) if process else None
         with self._lock:
             if not (parent and self._gate.is_supervisor(parent, job, run)):
-                return False
-            if len(self._speaks_for) > _RUNS_KEPT:
-                self._speaks_for = {key: job for key, job in self._speaks_for.items() if read_process(key[0])}
-            return self._speaks_for.setdefault((parent.pid, parent.began_s), job) == job
+                return None
+            start = self._starts.setdefault(parent, _Start((job, schedd)))
+            return start if start.job == (job, schedd) else None
 
-    def note(self, report: Report) -> None:
-        if report.vouched and report.ended and report.code == 0 and report.next == "end":
-            now_s = time.time()  # a time ahead would hide the failures to come
-            self._warden.note_success(min(report.began, now_s), now_s)
+    def _look_at_jobs(self) -> None:
+        now_s = time.time()
+        with self._lock:
+            if len(self._starts) > self._prune_at:
+                self._starts = {daemon: start for daemon, start in self._starts.items() if _is_alive(daemon)}
+                self._prune_at = 2 * len(self._starts) + _STARTS_KEPT
+            lasting = [item for item in self._starts.items() if now_s > item[1].unproven_since_s + LASTING_HERE_S]
+        for daemon, start in lasting:
+            began_s, start.unproven_since_s = start.unproven_since_s, math.inf
+            if _is_alive(daemon) and began_s < now_s:
+                self._warden.note_lasting(began_s)
+        self._warden.read_ends()
 
     def hear(self, strike: Strike, workdir: str, may_rerun: bool) -> Opinion:
         return self._warden.hear(End(strike, workdir), may_rerun)
@@ -97,3 +134,7 @@ class WardenService:
         except (MulliganError, OSError) as error:
             self._done = replace(order, result=str(error), failed=True)
         return 0
+
+
+def _is_alive(process: Process) -> bool:
+    return read_process(process.pid) == process

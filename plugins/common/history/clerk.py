@@ -113,7 +113,7 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
 
     def _hear(self, pid: int, failure: _Failure, user: str, owner: str) -> bytes:
         opinion = Opinion()
-        if self._warden and self._warden.vouches_for(pid, failure.job, failure.run):
+        if self._warden and self._warden.vouches_for(pid, failure.job, failure.schedd, failure.run):
             # The log may later be added to as the owner, so only the owner's own account can name it.
             log, owner = failure.log * (owner == user), msgspec.convert(owner, Name)
             facts = (failure.code, failure.many, failure.ran_s, failure.run, failure.schedd, log)
@@ -123,9 +123,7 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
         return msgspec.json.encode({"answer": opinion})
 
     def _take(self, pid: int, report: Report) -> None:
-        report = replace(report, vouched=bool(self._warden and self._warden.vouches_for(pid, report.job, report.run)))
-        if self._warden:
-            self._warden.note(report)
+        report = self._warden.note(pid, report) if self._warden else replace(report, vouched=False)
         with self._lock:
             # Each message has a thread of its own, so a short job's end can overtake its start.
             if report.ended is not None:

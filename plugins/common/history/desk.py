@@ -76,7 +76,7 @@ class Desk:
                 next_attempt = report.attempt + (report.blame == "job")
                 errand = Errand(report.job, report.owner, report.run, report.host, report.next, next_attempt, now_s)
                 self._plan(replace(errand, second_opinion=report.second_opinion, overtaken=report.overtaken))
-            if report.spent and report.vouched:
+            if report.spent:
                 raise_alert(_out_of_attempts(report))
         return self._keeper.chores_for(request.host, request.results)
 

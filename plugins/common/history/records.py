@@ -51,6 +51,10 @@ class Report(Struct, frozen=True, omit_defaults=True):
     vouched: bool = False
     """The clerk has seen that the sender is the process that the scheduler started for a job."""
 
+    @property
+    def succeeded(self) -> bool:
+        return self.vouched and self.ended is not None and self.code == 0 and self.next == "end"
+
 
 class Kept(Struct, frozen=True):
     """A job's retained files."""

@@ -34,6 +34,10 @@ class Strike:
     log: str = ""
     """The job's error output."""
 
+    @property
+    def began_s(self) -> float:
+        return self.ended_s - self.ran_s
+
 
 @dataclass(frozen=True)
 class Streak:
@@ -51,6 +55,14 @@ class Streak:
 
     def after_success(self, ended_s: float) -> Streak:
         return Streak(tuple(s for s in self.strikes if s.ended_s > ended_s), max(self.cleared_s, ended_s))
+
+    def after_good_start(self, began_s: float, lasted_s: float = math.inf) -> Streak:
+        """For a job that has succeeded, or has so far lasted far longer than the failures did.
+
+        It speaks only for the time at which it began: a host can go bad under a job, and a wide one has many.
+        """
+        kept = (s for s in self.strikes if s.began_s > began_s or 3 * s.ran_s > lasted_s)
+        return Streak(tuple(kept), max(self.cleared_s, began_s) if lasted_s == math.inf else self.cleared_s)
 
 
 @dataclass(frozen=True)

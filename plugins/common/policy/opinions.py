@@ -36,11 +36,11 @@ class _Submission:
     successes: int = 0
     own_failures: int = 0
     unexplained: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    """By host, when its failures ended. A later success there shows that they were its own."""
+    """By host, when its failures began. A later job that does well there shows that they were its own."""
     confirmed: int = 0
     """Second opinions that failed too."""
     healthy: bool = False
-    running: dict[str, tuple[str, float]] = field(default_factory=dict)
+    running: dict[str, tuple[Strike, float]] = field(default_factory=dict)
     """By host, one of its jobs there, and since when."""
     longest_failure_s: float = 0
     # Since its last sign of health:
@@ -62,14 +62,19 @@ class _Submission:
     def often_fails(self) -> bool:
         return self.confirmed >= 3 and self.own_failures > USUAL_FAILURE_RATE * (self.successes + self.own_failures)
 
-    def note_health(self) -> None:
+    def note_good_run(self, host: str, began_s: float) -> None:
+        self.successes += 1
+        failures = self.unexplained.pop(host, [])
+        if later := [failed_s for failed_s in failures if failed_s > began_s]:
+            self.unexplained[host] = later
+        self.own_failures += len(failures) - len(later)
         self.healthy, self.lately_confirmed, self.lately_granted, self.lately_failed_on = True, 0, 0, set()
 
     def look_at_running(self, now_s: float) -> None:
-        for host, (_, since_s) in list(self.running.items()):
+        for host, (job, since_s) in list(self.running.items()):
             if now_s - since_s > 3 * max(1, self.longest_failure_s):
                 del self.running[host]
-                self.note_health()
+                self.note_good_run(host, job.began_s)
 
 
 class Casebook:
@@ -82,38 +87,33 @@ class Casebook:
 
     def note_start(self, host: str, job: Strike, now_s: float) -> None:
         if len(running := self._submission(job).running) < _MOST_WATCHED:
-            running.setdefault(host, (job.job, now_s))
+            running.setdefault(host, (job, now_s))
         if (case := self._cases.get((job.owner, job.job))) and case.elsewhere == "waiting" and host != case.host:
             case.rerun_since_s = now_s
 
     def note_end(self, host: str, job: Strike) -> None:
         """Of any kind. Code 0 is a success."""
         submission, case = self._submission(job), self._cases.get((job.owner, job.job))
-        if submission.running.get(host, ("",))[0] == job.job:
+        if host in submission.running and submission.running[host][0].job == job.job:
             del submission.running[host]
         if case:
             case.rerun_since_s = None
         if job.code:
             return
-        submission.successes += 1
-        submission.note_health()
-        failures = submission.unexplained.pop(host, [])
-        if later := [ended_s for ended_s in failures if ended_s > job.ended_s - job.ran_s]:
-            submission.unexplained[host] = later
-        submission.own_failures += len(failures) - len(later)
+        submission.note_good_run(host, job.began_s)
         if case and case.elsewhere == "waiting":
             case.elsewhere = "well" if host != case.host else ""
 
     def note_failure(self, host: str, strike: Strike, standing: Standing, now_s: float) -> None:
         submission = self._submission(strike)
         self.note_end(host, strike)
-        submission.look_at_running(now_s)
         submission.longest_failure_s = max(submission.longest_failure_s, strike.ran_s)
+        submission.look_at_running(now_s)
         submission.lately_failed_on.add(host)
         case = self._cases.get((strike.owner, strike.job))
         if not case:
             self._cases.use((strike.owner, strike.job), lambda: _Case(host))
-            submission.unexplained[host] = [*submission.unexplained[host][-_MOST_WATCHED:], strike.ended_s]
+            submission.unexplained[host] = [*submission.unexplained[host][-_MOST_WATCHED:], strike.began_s]
         elif case.host == host or standing:
             case.elsewhere = "" if case.elsewhere == "waiting" else case.elsewhere
         elif case.elsewhere != "failed":

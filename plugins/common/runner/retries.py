@@ -131,7 +131,7 @@ class Retries:
     def _seek_second_opinion(self, status: int) -> str:
         """Tells the host of the failure. Returns why the job is to try another, if it is."""
         seat, code, ran_s = self._seat, exit_code(status), time.time() - self._runner.began_s
-        has_progress = self._restarted or ran_s > QUICK_S
+        has_progress = self._restarted or seat.has_unsaved_files or ran_s > QUICK_S
         allowed = allows_second_opinion(code, self._standing, seat.rules, has_progress)
         facts = {"code": code, "ran_s": ran_s, "workdir": seat.workdir(), "log": seat.owners_error_file()}
         try:

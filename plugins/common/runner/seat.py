@@ -38,6 +38,8 @@ class Seat:
     pid_variable = ""
     second_opinions = False
     """Its failure says something about this host, and another host could be tried."""
+    has_unsaved_files = False
+    """Its scratch began with files that are nowhere else."""
     many = False
     """It is one of many from one submission."""
 
