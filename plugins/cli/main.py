@@ -12,6 +12,7 @@ from ..common.policy.attributes import ATTRIBUTES, POLICIES
 from . import admin_commands, install_commands, key_commands, watch_commands
 from .options import json_option, need_root
 from .run_commands import discard, names_run, run, runs, runs_dir_option
+from .version import installed_version
 
 _SCENARIOS = (
     *("power-loss", "cut-cable", "controller-outage", "ticket-1985", "chaos"),
@@ -32,9 +33,17 @@ class _Group(click.Group):
             raise click.ClickException(f"{error.filename or 'mulligan'}: {error.strerror or error}") from None
 
 
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        click.echo(f"mulligan, version {installed_version()}")
+        context.exit()
+
+
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--config-dir", type=click.Path(path_type=Path), default=CONFIG_DIR, show_default=True)
-@click.version_option(package_name="mulligan")
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_show_version, help="Show the version."
+)
 @click.pass_context
 def main(context: click.Context, config_dir: Path) -> None:
     """A bad host costs users seconds, and never a job."""

@@ -1,36 +1,82 @@
 """`mulligan status`."""
 
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
 import msgspec
 
-from ..common.durations import show_duration
+from ..common.alerts.printable import printable
+from ..common.config import Setup
+from ..common.door import Door
+from ..common.errors import NoAnswer
+from ..common.scheduler import Site
 from .host import open_host
+from .status_table import status_lines
 from .survey import take_survey
 
+_SHORTEST_REST_S = 2
+_REST_PER_WORK = 10
+"""A forgotten `--watch` must not keep a large scheduler busy."""
 
-def show_status(folder: Path, as_json: bool) -> None:
+
+def show_status(folder: Path, as_json: bool, unfolded: bool, watch: bool) -> None:
     setup, site, _ = open_host(folder)
-    if setup.config.scheduler == "deadline":
-        from .deadline import show_farm
-
-        show_farm(setup, as_json)
+    report = partial(_report, setup, site, as_json, unfolded)
+    if not watch:
+        click.echo(report())
         return
+    with suppress(KeyboardInterrupt):
+        _keep_showing(report, as_json)
+
+
+def _report(setup: Setup, site: Site, as_json: bool, unfolded: bool) -> str:
+    if setup.config.scheduler == "deadline":
+        return _farm_report(setup, as_json)
     survey = take_survey(setup, site)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(survey)))
-        return
-    click.echo(f"{setup.config.scheduler}: {survey.scheduler_trouble or 'answers'}; mode: {survey.mode}")
-    if survey.failover:
-        up = sum(not trouble for trouble in survey.member_troubles.values())
-        click.echo(f"watcher on {setup.config.controller}: {survey.watcher_trouble or 'running'}")
-        click.echo(f"etcd: {up} of {len(survey.member_troubles)} members answer")
-    else:
-        click.echo("failover: off, because there are no lease hosts")
-    width = max([len("WORKER"), *(len(worker.name) for worker in survey.workers)])
-    click.echo(f"\n{'WORKER':{width}}  {'STATE':9}  {'WAIT':7}  DETAIL")
-    for worker in survey.workers:
-        state = click.style(f"{worker.state:9}", fg="green" if worker.state == "armed" else "red")
-        wait = "-" if worker.wait_s is None else show_duration(worker.wait_s)
-        click.echo(f"{worker.name:{width}}  {state}  {wait:7}  {worker.detail}".rstrip())
+        return msgspec.json.format(msgspec.json.encode(survey)).decode()
+    return "\n".join(status_lines(setup.config.scheduler, survey, unfolded))
+
+
+def _farm_report(setup: Setup, as_json: bool) -> str:
+    from ..deadline.site import DeadlineSite
+
+    farm, mode = DeadlineSite(setup.config, Door(timeout_s=60)).farm(), setup.config.mode
+    if as_json:
+        return msgspec.json.format(msgspec.json.encode({"mode": mode, "workers": farm})).decode()
+    out = sorted((worker for worker in farm if not worker.enabled), key=lambda worker: not worker.reason)
+    width = max((len(worker.name) for worker in out), default=0)
+    rows = (printable(f"{worker.name:{width}}  {worker.reason or 'disabled, but not by mulligan'}") for worker in out)
+    return "\n".join([f"deadline: {len(farm) - len(out)} of {len(farm)} Workers are enabled; mode: {mode}", *rows])
+
+
+def _keep_showing(report: Callable[[], str], as_json: bool) -> None:
+    while True:
+        began_s = time.monotonic()
+        try:
+            text = report()
+        except NoAnswer as error:
+            click.echo(f"Error: {error}", err=True)
+        else:
+            click.echo(msgspec.json.format(text, indent=0) if as_json else _frame(text))
+        time.sleep(max(_SHORTEST_REST_S, _REST_PER_WORK * (time.monotonic() - began_s)))
+
+
+def _frame(text: str) -> str:
+    """On a terminal it replaces the one before, and is cut so that the summary stays in sight."""
+    lines = [time.strftime("%Y-%m-%d %H:%M:%S"), *text.split("\n")]
+    if not sys.stdout.isatty():
+        return "\n".join([*lines, ""])
+    click.clear()
+    columns, room = shutil.get_terminal_size()
+    for count, line in enumerate(lines):
+        room -= 1 + max(0, len(click.unstyle(line)) - 1) // columns
+        if room < 2:
+            return "\n".join([*lines[:count], f"... {len(lines) - count} more line(s)"])
+    return "\n".join(lines)

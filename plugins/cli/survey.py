@@ -1,6 +1,7 @@
-"""Asks etcd, the watcher and the scheduler how things stand, for `doctor` and `status`."""
+"""Asks etcd, the watcher and the scheduler how things stand, for `doctor`, `status` and `metrics`."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -8,24 +9,39 @@ from typing import TypeVar
 from msgspec import Struct
 
 from ..common.config import Setup
+from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.endpoint import WatcherClient
 from ..common.failover.etcd import Etcd
 from ..common.failover.store import Store, member_urls
 from ..common.keys import etcd_context
+from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import HostRecord, Stage
+from ..common.roles import Roles
 from ..common.scheduler import Site
+from .adapters import open_jobs
 
 Result = TypeVar("Result")
+
+WORKER_STATES = ("lost", "silent", "unguarded", "unarmed", "unknown", "armed")
+OUT_STATES = ("disabled", "suspect", "lost", "manual", "site")
+_OUT_BY_PREFIX = {DISABLED: "disabled", SUSPECT: "suspect", BY_HAND: "manual", "mulligan:": "lost", "": "site"}
 
 
 class WorkerState(Struct, frozen=True):
     name: str
     state: str
-    """armed, unarmed, silent, lost, unguarded or unknown."""
+    """One of WORKER_STATES."""
     detail: str = ""
     wait_s: float | None = None
     """The longest of its jobs' waits."""
+
+
+class OutOfService(Struct, frozen=True):
+    name: str
+    state: str
+    """One of OUT_STATES."""
+    reason: str
 
 
 class Survey(Struct, frozen=True):
@@ -37,31 +53,67 @@ class Survey(Struct, frozen=True):
     scheduler_trouble: str
     member_troubles: dict[str, str]
     workers: list[WorkerState]
+    out: list[OutOfService] = []
+    """The workers that take no jobs."""
+    paused: str | None = None
+    """Who paused mulligan, when and why. None if no watcher has answered."""
+    watchers: int = 0
+    """How many there should be."""
+    watchers_well: int = 0
+
+    @property
+    def members_up(self) -> int:
+        """A member answers only while it has a majority."""
+        return sum(not trouble for trouble in self.member_troubles.values())
+
+    @property
+    def worker_counts(self) -> Counter[str]:
+        return Counter(worker.state for worker in self.workers)
+
+    @property
+    def out_counts(self) -> Counter[str]:
+        return Counter(host.state for host in self.out)
 
 
 def take_survey(setup: Setup, site: Site) -> Survey:
     config = setup.config
-    urls = member_urls(setup)
-    with ThreadPoolExecutor(len(urls) + 2) as pool:
+    if config.scheduler == "deadline":
+        return _survey_farm(setup)
+    watched = "watcher" in Roles(config.controller, False, None).services(config)
+    controllers = config.controllers if watched else ()
+    with ThreadPoolExecutor(len(controllers) + 2) as pool:
         listing = pool.submit(_ask, site.workers)
-        watching = pool.submit(_watcher_trouble, setup) if urls else None
-        readings = dict(zip(urls, pool.map(_ask, (partial(_read_member, setup, url) for url in urls)), strict=True))
-    names, scheduler_trouble = listing.result()
-    answers = [records for records, _ in readings.values() if records is not None]
-    records = answers[0] if answers else None if urls else {}
+        reasoning = pool.submit(_ask, open_jobs(config, Door(timeout_s=30)).reasons)
+        watching = pool.map(partial(_ask_watcher, setup), controllers)
+        records, member_troubles = _read_etcd(setup) if config.failover.enabled else ({}, {})
+    (names, listing_trouble), (reasons, reasons_trouble) = listing.result(), reasoning.result()
+    watchers = dict(zip(controllers, watching, strict=True))
+    troubles = {name: trouble for name, (trouble, _) in watchers.items() if trouble}
     # A host with a verdict matters even after the scheduler has forgotten it.
     known = {name for name, record in (records or {}).items() if record.verdicts or record.lease or names is None}
     return Survey(
         mode=config.mode,
         failover=config.failover.enabled,
-        watcher_trouble=watching.result() if watching else "",
-        scheduler_trouble=scheduler_trouble,
-        member_troubles={url: trouble for url, (_, trouble) in readings.items()},
+        watcher_trouble="; ".join(f"on {n}: {text}" if len(watchers) > 1 else text for n, text in troubles.items()),
+        scheduler_trouble=listing_trouble or reasons_trouble,
+        member_troubles=member_troubles,
         workers=[
             WorkerState(name, "unknown") if records is None else worker_state(name, records.get(name, HostRecord()))
             for name in sorted(known.union(names or ()))
         ],
+        out=out_of_service(reasons or {}),
+        paused=max((paused for _, paused in watchers.values() if paused is not None), default=None),
+        watchers=len(watchers),
+        watchers_well=len(watchers) - len(troubles),
     )
+
+
+def out_of_service(reasons: Mapping[str, str]) -> list[OutOfService]:
+    return [
+        OutOfService(name, next(state for start, state in _OUT_BY_PREFIX.items() if reason.startswith(start)), reason)
+        for name, reason in sorted(reasons.items())
+        if reason
+    ]
 
 
 def worker_state(name: str, record: HostRecord) -> WorkerState:
@@ -82,23 +134,39 @@ def worker_state(name: str, record: HostRecord) -> WorkerState:
     return WorkerState(name, "armed", detail, round(max([waits.default_s, *waits_s]), 1))
 
 
-def _read_member(setup: Setup, url: str) -> dict[str, HostRecord]:
-    return Store(Etcd([url], etcd_context(setup), timeout_s=2)).read_all()
+def _survey_farm(setup: Setup) -> Survey:
+    from ..deadline.site import DeadlineSite
+
+    farm, trouble = _ask(DeadlineSite(setup.config, Door(timeout_s=60)).farm)
+    workers = [WorkerState(worker.name, "unguarded") for worker in farm or ()]
+    reasons = {worker.name: worker.reason or "no reason is given" for worker in farm or () if not worker.enabled}
+    return Survey(setup.config.mode, False, "", trouble, {}, workers, out_of_service(reasons))
 
 
-def _watcher_trouble(setup: Setup) -> str:
-    names = setup.config.controllers
-    troubles = {name: trouble for name in names if (trouble := _trouble_of(setup, name))}
-    return "; ".join(f"on {name}: {trouble}" if len(names) > 1 else trouble for name, trouble in troubles.items())
+def _read_etcd(setup: Setup) -> tuple[dict[str, HostRecord] | None, dict[str, str]]:
+    """Every member is asked for one key, and only one for all: that is megabytes on a large cluster."""
+    context = etcd_context(setup)
+    members = {url: Etcd([url], context, timeout_s=2) for url in member_urls(setup)}
+    with ThreadPoolExecutor(len(members)) as pool:
+        answers = pool.map(_ask, (partial(member.read_prefix, "/mulligan/pulse") for member in members.values()))
+    troubles = {url: trouble for url, (_, trouble) in zip(members, answers, strict=True)}
+    for url, member in members.items():
+        if not troubles[url]:
+            records, troubles[url] = _ask(Store(member).read_all)
+            if records is not None:
+                return records, troubles
+    return None, troubles
 
 
-def _trouble_of(setup: Setup, name: str) -> str:
+def _ask_watcher(setup: Setup, name: str) -> tuple[str, str | None]:
+    """Its trouble, and what it says of a pause."""
     health, trouble = _ask(WatcherClient(setup, name).health)
     if not health:
-        return trouble
+        return trouble, None
     if health.observe and not setup.config.observe:
-        return "it still runs in observe mode"
-    return health.scheduler_trouble or (health.etcd_trouble and f"it cannot write to etcd: {health.etcd_trouble}")
+        return "it still runs in observe mode", health.paused
+    etcd_trouble = health.etcd_trouble and f"it cannot write to etcd: {health.etcd_trouble}"
+    return health.scheduler_trouble or etcd_trouble, health.paused
 
 
 def _ask(question: Callable[[], Result]) -> tuple[Result | None, str]:
