@@ -94,12 +94,12 @@ def check_workers(survey: Survey) -> list[Check]:
     groups = defaultdict(list)
     for worker in survey.workers if survey.failover else ():
         groups[worker.state, "" if worker.state == "armed" else worker.detail].append(worker.name)
-    expected = survey.worker_counts["armed"] or survey.paused or survey.mode == "observe"
+    none_armed = not (survey.worker_counts["armed"] or survey.paused or survey.mode == "observe")
     on_purpose = {host.name for host in survey.out if host.state in ("manual", "site")}
     checks = []
     for (state, detail), names in groups.items():
         hosts = _some(names)
-        level = Level.OK if on_purpose.issuperset(names) else Level.WARNING if expected else Level.CRITICAL
+        level = Level.CRITICAL if none_armed else Level.OK if on_purpose.issuperset(names) else Level.WARNING
         if state == "armed":
             checks.append(Check(f"{hosts}: armed"))
         elif state == "unarmed":

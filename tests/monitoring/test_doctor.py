@@ -31,6 +31,7 @@ DAY_S = 86400
         (survey_of(odd=SILENT, paused="root"), Level.WARNING, False),
         (survey_of(watcher_trouble="on backup: refused", watchers=2), Level.WARNING, False),
         (survey_of(odd=SILENT), Level.CRITICAL, False),
+        (survey_of(1, SILENT[:1], {"n1": "Not responding"}), Level.CRITICAL, False),
         (survey_of(member_troubles=members_down(3)), Level.CRITICAL, False),
         (survey_of(scheduler_trouble="no answer"), Level.UNKNOWN, False),
         (survey_of(scheduler_trouble="no answer", watcher_trouble="refused", watchers_well=0), Level.CRITICAL, False),

@@ -1,12 +1,16 @@
+import json
 import random
 import re
 
 import click
 import pytest
 
+from mulligan.cli import status
 from mulligan.cli.host_list import fold_hosts
 from mulligan.cli.status_table import status_lines
 from mulligan.cli.survey import WorkerState
+from mulligan.common.config import Config, Setup
+from mulligan.common.errors import NoAnswer
 from tests.monitoring.surveys import members_down, survey_of
 
 
@@ -74,6 +78,21 @@ def test_without_lease_hosts_no_worker_is_shown_as_trouble():
 def test_a_reason_cannot_move_the_terminal():
     lines = status_lines("slurm", survey_of(reasons={"n1": "a\x1b[2J\nn2 armed"}, paused="\x1b[2J"))
     assert not any("\x1b[2J" in line or "\n" in line for line in lines)
+
+
+def test_watching_outlasts_a_failed_query_and_ends_quietly_on_ctrl_c(monkeypatch, capsys):
+    answers = iter([survey_of(), NoAnswer("no answer"), survey_of(paused="root"), KeyboardInterrupt()])
+
+    def take_survey(*_):
+        if isinstance(answer := next(answers), BaseException):
+            raise answer
+        return answer
+
+    monkeypatch.setattr(status, "open_host", lambda _: (Setup(Config("slurm", "head")), None, None))
+    monkeypatch.setattr(status, "take_survey", take_survey)
+    monkeypatch.setattr(status, "_SHORTEST_REST_S", 0)
+    status.show_status(None, as_json=True, unfolded=False, watch=True)
+    assert [json.loads(line)["paused"] for line in capsys.readouterr().out.splitlines()] == ["", "root"]
 
 
 @pytest.mark.parametrize(
