@@ -1,4 +1,4 @@
-"""The commands under `scheduler: deadline`. `python -m mulligan.cli.deadline uninstall` takes the plugin out."""
+"""The commands under `scheduler: deadline`."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,6 @@ from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.paths import CONFIG_DIR
 from ..common.policy.blame import BY_HAND, DISABLED
 from ..common.scheduler import Finding
 from ..deadline.repository import NAME, lay_down, place_in, placement_of, spool_is_open, stale_files, take_up
@@ -100,19 +99,3 @@ def review_farm(setup: Setup) -> list[Finding]:
 
 def _site(setup: Setup) -> DeadlineSite:
     return DeadlineSite(setup.config, Door(timeout_s=60))
-
-
-@click.command()
-@click.argument("action", type=click.Choice(["uninstall"]))
-@click.option("--config-dir", type=click.Path(path_type=Path), default=CONFIG_DIR, show_default=True)
-@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
-def _main(action: str, config_dir: Path, dry_run: bool) -> None:
-    """Take the event plugin out of the repository. Queued jobs go on."""
-    try:
-        uninstall_repository(load_setup(config_dir), dry_run)
-    except (MulliganError, OSError) as error:
-        raise click.ClickException(str(error)) from None
-
-
-if __name__ == "__main__":
-    _main()

@@ -1,6 +1,5 @@
 """`mulligan install`."""
 
-import difflib
 import hashlib
 import json
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 import click
 
 from ..common import audit
-from ..common.config import Setup
+from ..common.config import Config, Setup
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
 from ..common.failover.member import find_etcd
@@ -19,11 +18,15 @@ from ..common.files import replace_file
 from ..common.launchers import prepare_worker
 from ..common.paths import CONFIG_DIR, WORKER_MARK
 from ..common.rendering import render
+from ..common.roles import Roles
+from ..common.scheduler import Fitting
 from .deadline import refresh_repository
+from .edits import Editor, pending
 from .host import open_host
+from .render import render_files
 from .service import encode_config
 
-_UNIT = Path("/etc/systemd/system/mulligan.service")
+UNIT = Path("/etc/systemd/system/mulligan.service")
 
 
 def install_host(folder: Path, dry_run: bool) -> None:
@@ -34,34 +37,35 @@ def install_host(folder: Path, dry_run: bool) -> None:
         refresh_repository(setup, None, dry_run)
     if "etcd" in services:
         find_etcd()
-    files = site.files(roles)
-    systemd = Path("/run/systemd/system").is_dir()
-    if systemd and services:
-        files[_UNIT] = _unit(setup)
-    changes = {path: content for path, content in files.items() if _read(path) != content}
-
     click.echo(f"Roles here: {', '.join(services) or 'no service to run'}.")
     audit.start_recording("install", keep=not dry_run)
-    door = Door(dry_run, timeout_s=60)
-    for path, content in changes.items():
-        if dry_run:
-            click.echo(_diff(path, content), nl=False)
-        door.act(str(path), "write", partial(replace_file, path, content, 0o755 if content[:2] == b"#!" else 0o644))
-    if roles.worker != WORKER_MARK.exists():
-        mark = partial(replace_file, WORKER_MARK, b"", 0o600) if roles.worker else WORKER_MARK.unlink
-        door.act(str(WORKER_MARK), "note whether this host is a worker", mark)
-    if setup.config.runner and roles.worker:
-        prepare_worker(setup.config, door)
-    trouble = None
-    try:
-        site.activate(roles, changed=bool(changes.keys() - {_UNIT}))
-    except NoAnswer as error:
-        trouble = error
-    if systemd:
-        _run_unit(door, wanted=bool(services), changed=_UNIT in changes)
-    if not changes:
+    door, trouble = Door(dry_run, timeout_s=60), None
+    fitting = None if setup.config.scheduler == "deadline" else open_fitting(setup.config, door)
+    with Editor(door) as editor:
+        settings = pending(site.files(roles))
+        unit = pending({UNIT: _unit(setup)} if has_systemd() and services else {})
+        if fitting:
+            fitting.check(settings)
+        running = fitting is not None and bool(settings) and fitting.is_running(roles)
+        reload = partial(fitting.reload, roles) if fitting and running else lambda: None
+        confirm = partial(fitting.confirm, roles) if fitting and settings else lambda: None
+        with editor.applying(settings | unit, reload, confirm):
+            _prepare(setup, roles, door)
+            try:
+                site.activate(roles, changed=bool(settings) or editor.interrupted)
+            except NoAnswer as error:
+                if running:
+                    raise MulliganError(f"The scheduler did not take the settings: {error}") from None
+                trouble = error
+            if has_systemd():
+                _run_unit(door, wanted=bool(services), changed=bool(unit) or editor.interrupted)
+    if not (settings or unit):
         click.echo("The files were up to date.")
-    if services and not systemd:
+    if roles.controller and setup.config.scheduler == "slurm" and any("mulligan-" in path.name for path in settings):
+        click.echo(
+            "If you copy slurm.conf to other hosts, first copy the mulligan-* and job_submit.lua files beside it."
+        )
+    if services and not has_systemd():
         click.echo("systemd does not run here. Start `mulligan serve` as root, or restart it, and keep it running.")
     if trouble:
         raise MulliganError(
@@ -69,14 +73,46 @@ def install_host(folder: Path, dry_run: bool) -> None:
         )
 
 
+def render_host(folder: Path, target: Path) -> None:
+    setup, site, roles = open_host(folder, dry_run=True)
+    if setup.config.scheduler == "deadline":
+        raise MulliganError("--render is for Slurm and HTCondor. Under Deadline, no file of the site's is edited.")
+    fitting = open_fitting(setup.config, Door(dry_run=True, timeout_s=60))
+    files = site.files(roles) | ({UNIT: _unit(setup)} if roles.services(setup.config) else {})
+    fitting.check(files)
+    render_files(target, files, fitting.without_us(roles) if setup.config.scheduler == "slurm" else {})
+
+
+def open_fitting(config: Config, door: Door) -> Fitting:
+    if config.scheduler == "slurm":
+        from ..slurm.fitting import SlurmFitting
+
+        return SlurmFitting(config, door)
+    from ..condor.fitting import CondorFitting
+
+    return CondorFitting(door)
+
+
+def has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def _prepare(setup: Setup, roles: Roles, door: Door) -> None:
+    if roles.worker != WORKER_MARK.exists():
+        mark = partial(replace_file, WORKER_MARK, b"", 0o600) if roles.worker else WORKER_MARK.unlink
+        door.act(str(WORKER_MARK), "note whether this host is a worker", mark)
+    if setup.config.runner and roles.worker:
+        prepare_worker(setup.config, door)
+
+
 def _run_unit(door: Door, wanted: bool, changed: bool) -> None:
     if changed:
         door.change(["systemctl", "daemon-reload"], "load the unit")
     if wanted:
-        door.change(["systemctl", "enable", _UNIT.name], "start it at boot")
-        door.change(["systemctl", "restart" if changed else "start", _UNIT.name], "run the services")
-    elif _UNIT.exists():
-        door.change(["systemctl", "disable", "--now", _UNIT.name], "no service is left to run")
+        door.change(["systemctl", "enable", UNIT.name], "start it at boot")
+        door.change(["systemctl", "restart" if changed else "start", UNIT.name], "run the services")
+    elif UNIT.exists():
+        door.change(["systemctl", "disable", "--now", UNIT.name], "no service is left to run")
 
 
 def _unit(setup: Setup) -> bytes:
@@ -104,12 +140,3 @@ def _is_roots(folder: Path) -> bool:
 
 def _unit_word(word: str) -> str:
     return json.dumps(word, ensure_ascii=False).replace("%", "%%")
-
-
-def _read(path: Path) -> bytes | None:
-    return path.read_bytes() if path.exists() else None
-
-
-def _diff(path: Path, content: bytes) -> str:
-    old, new = (text.decode(errors="replace").splitlines() for text in (_read(path) or b"", content))
-    return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, str(path), str(path), lineterm=""))

@@ -196,3 +196,25 @@ class Site(Protocol):
         """The hosts that should have a guard now."""
 
     def review(self) -> Review: ...
+
+
+class Fitting(Protocol):
+    """What `install` needs to be safe, and `uninstall` to undo it. A file's content is None if it should not exist."""
+
+    def is_running(self, roles: Roles) -> bool:
+        """Whether there is a daemon to take new settings now."""
+
+    def check(self, changes: Mapping[Path, bytes | None]) -> None:
+        """Before they are made. Raises if the scheduler's own tools refuse the result."""
+
+    def confirm(self, roles: Roles) -> None:
+        """Once they are made, and before a daemon is told. Raises if they do not fit with the site's."""
+
+    def reload(self, roles: Roles) -> None:
+        """Bring the daemons and the queue in line with the files, whatever mulligan.yaml says."""
+
+    def without_us(self, roles: Roles) -> dict[Path, bytes | None]:
+        """The files as the site would have them, with its edits since."""
+
+    def hand_back(self, roles: Roles, cleared: Collection[str]) -> list[str]:
+        """Undo our marks on hosts and jobs, and say what stays. Lost hosts in `cleared` have no old copy left."""

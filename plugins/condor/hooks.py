@@ -23,6 +23,7 @@ _WRAPPER = LAUNCH_DIR / "condor-wrapper"
 _WRAPPER_CONFIG = LAUNCH_DIR / "condor-wrapper.conf"
 """Apart from the main file, so that a host without the wrapper does not name it: its jobs would bounce."""
 _HIDE = "MULLIGAN_HIDE_WRAPPER"
+WRAPPER_INCLUDE = f"{_WRAPPER_CONFIG}$ENV({_HIDE}:)"
 
 
 def policy_config(config: Config) -> str:
@@ -43,7 +44,7 @@ def policy_config(config: Config) -> str:
         cap=cap,
         allowed=_by_group(site, lambda rules: quote(", ".join(rules["allowed_policies"]))),
         release=standing.is_due_for_release(f"min({{{asked}, {cap}}})"),
-        wrapper_config=f"{_WRAPPER_CONFIG}$ENV({_HIDE}:)",
+        wrapper_config=WRAPPER_INCLUDE,
     )
 
 

@@ -1,8 +1,7 @@
 """What `install` adds to HTCondor's configuration, and what `doctor` makes of the live one."""
 
 import importlib.util
-import re
-import shutil
+import zlib
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,11 +19,12 @@ from ..common.scheduler import Finding, Review
 from .gate import GATE_FILES
 from .hooks import policy_config, review_policies, wrapper_files
 from .job_ad import REASON
-from .leases import default_lease_test, retune_queue
+from .leases import default_lease_test, evaluate, retune_queue, site_default_s
+from .placing import has_condor, place
 from .tools import BAR_FILE, number, query, runs_daemon, setting
 
-_FILE_NAME = "99-zz-mulligan.conf"
-"""It has to load after the site's files, whose values it builds on."""
+_OLDEST = 10
+"""The first long-term release with EXTENDED_SUBMIT_COMMANDS and SYSTEM_PERIODIC_RELEASE_NAMES."""
 _STOCK = CondorTimers()
 
 
@@ -35,17 +35,15 @@ class CondorSite:
         self._failover = config.failover.enabled and not config.observe
 
     def is_worker(self) -> bool:
-        return _has_condor() and runs_daemon(self._door, "STARTD")
+        return has_condor() and runs_daemon(self._door, "STARTD")
 
     def files(self, roles: Roles) -> dict[Path, bytes]:
-        if not (roles.controller or _has_condor()):
+        if not (roles.controller or has_condor()):
             return {}
         if not importlib.util.find_spec("htcondor2"):
             raise MulliganError("HTCondor's Python bindings are missing. Install mulligan with its `condor` extra.")
-        folders = re.findall(r"[^,\s]+", setting(self._door, "LOCAL_CONFIG_DIR"))
-        if not folders:
-            raise MulliganError("HTCondor has no LOCAL_CONFIG_DIR here. Set it, for example to /etc/condor/config.d.")
-        site_default_s = self._site_default_s()
+        _check_version(self._door)
+        default_s = site_default_s(self._door)
         text = render(
             "condor.conf",
             failover=self._failover,
@@ -53,19 +51,27 @@ class CondorSite:
             gate_files=GATE_FILES if self._config.self_disable else (),
             tuning=self._lease_s and condor_tuning(self._lease_s),
             stock=_STOCK,
-            site_lease=site_default_s,
-            has_default_lease=default_lease_test(site_default_s),
+            site_lease=default_s,
+            has_default_lease=default_lease_test(default_s),
+        )
+        text += policy_config(self._config)
+        text += (
+            f"\n# Tells `install` whether the daemons have read this.\nMULLIGAN_STAMP = {zlib.crc32(text.encode())}\n"
         )
         files = wrapper_files(self._config, self._door) if roles.worker else {}
-        return files | {Path(folders[-1], _FILE_NAME): text.encode() + policy_config(self._config).encode()}
+        return files | place(self._door, text.encode())
 
     def activate(self, roles: Roles, changed: bool) -> None:
         if not roles.controller and not ProcessTable().daemons("condor_master"):
             return  # it reads the file when it starts
-        if changed:
+        # Puppet or Ansible may have written the files.
+        if changed or not self._is_loaded():
             self._door.change(["condor_reconfig"], "load the new settings")
         if runs_daemon(self._door, "SCHEDD"):
-            retune_queue(self._door, self._lease_s, self._site_default_s())
+            retune_queue(self._door, self._lease_s, site_default_s(self._door))
+
+    def _is_loaded(self) -> bool:
+        return setting(self._door, "MULLIGAN_STAMP") == setting(self._door, "MULLIGAN_STAMP", "-master")
 
     def workers(self) -> list[str]:
         rows = query(self._door, ["condor_status", "-constraint", "Offline =!= true"], ["splitSlotName(Name)[1]"])
@@ -146,24 +152,11 @@ class CondorSite:
             findings.append(Finding(f"{text}; `mulligan install` on the central manager lowers it"))
         return findings
 
-    def _site_default_s(self) -> int:
-        """Our file keeps a note of the value that it replaces."""
-        text = setting(self._door, "MULLIGAN_SITE_LEASE") or setting(self._door, "JOB_DEFAULT_LEASE_DURATION")
-        return int(_evaluate(text, _STOCK.lease))
-
     def _live(self, name: str, daemon: list[str], default: float) -> float:
-        return _evaluate(setting(self._door, name, *daemon), default)
+        return evaluate(setting(self._door, name, *daemon), default)
 
 
-def _has_condor() -> bool:
-    """A lease host need not have HTCondor at all."""
-    return shutil.which("condor_config_val") is not None
-
-
-def _evaluate(text: str, default: float) -> float:
-    import classad2  # here, because a lease host need not have the bindings
-
-    try:
-        return float(classad2.ExprTree(f"real({text}) ?: {default}").eval()) if text else default
-    except (classad2.ClassAdException, TypeError, ValueError):
-        return default
+def _check_version(door: Door) -> None:
+    version = setting(door, "CONDOR_VERSION")
+    if number(version.partition(".")[0], _OLDEST) < _OLDEST:
+        raise MulliganError(f"HTCondor {version} lacks settings that mulligan needs. Upgrade it to {_OLDEST} or later.")

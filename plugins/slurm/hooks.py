@@ -25,6 +25,8 @@ _PLUGINS = Setting("JobSubmitPlugins")
 _SCRIPTS = {"Prolog": "mulligan-prolog", "Epilog": "mulligan-epilog", "TaskProlog": "mulligan-task-prolog"}
 _LINES_ADD_UP_FROM = (24, 5)
 _OUR_LINE = re.compile(rb"do local \w+ = not rawget\(_G, .mulligan.\).*?-- Added by mulligan\.[^\n]*\n")
+_OUR_LAST_LINE = b"\n--]=====] -- Added by mulligan.\n"
+_SITE_SCRIPT, _OUR_SCRIPT = "job_submit.lua", "mulligan-job-submit.lua"
 _NO_SITE_SCRIPT = b"""\
 -- The site's own rules can go here.
 function slurm_job_submit(job_desc, part_list, submit_uid) return slurm.SUCCESS end
@@ -46,22 +48,23 @@ class Hooks:
 
     def add_to_conf(self) -> dict[Path, bytes]:
         """Edits `conf`, and returns the files that it then needs. They lie beside it, to travel with it."""
-        conf, script = self._conf, self._conf.path.with_name("job_submit.lua")
+        conf, script = self._conf, self._conf.path.with_name(_SITE_SCRIPT)
         old = script.read_bytes() if script.exists() else _NO_SITE_SCRIPT
-        theirs = _OUR_LINE.sub(b"", old, count=1)
+        theirs = _without_our_lines(old)
         if not self._config.runner or not self._has_lua():
+            _keep_new_rules(conf, old)
             return {script: theirs} if theirs != old else {}
-        plugins = [name.strip() for name in (conf.get(_PLUGINS) or "").split(",") if name.strip()]
-        in_use = any(name.rpartition("/")[2] == "lua" for name in plugins)
+        in_use = _uses_lua(conf)
         if not in_use:
-            conf.tune({_PLUGINS: ",".join([*plugins, "lua"])})
-        ours = script.with_name("mulligan-job-submit.lua")
-        # A script that the site had left switched off must stay so.
+            conf.tune({_PLUGINS: ",".join([*_plugins(conf), "lua"])})
+        ours = script.with_name(_OUR_SCRIPT)
+        # A script that the site had left switched off must stay so. As a comment, it need not even compile.
         live = in_use or theirs.startswith(_NO_SITE_SCRIPT.partition(b"\n")[0])
         line = render("slurm/job-submit-line.lua", ours=ours, site_script=script if live else None).encode()
         head = re.match(rb"(?:\xef\xbb\xbf)?(?:#[^\n]*\n)?", theirs)
         at = head.end() if head else 0
-        return self._node_hooks() | {ours: self._job_submit().encode(), script: theirs[:at] + line + theirs[at:]}
+        joined = theirs[:at] + line + theirs[at:] + (b"" if live else _OUR_LAST_LINE)
+        return self._node_hooks() | {ours: self._job_submit().encode(), script: joined}
 
     def _node_hooks(self) -> dict[Path, bytes]:
         """A Prolog that a node lacks would drain it. Without them, the runner makes its own scratch."""
@@ -100,9 +103,13 @@ class Hooks:
 
     def _has_lua(self) -> bool:
         """slurmctld would not start without the plugin."""
-        prefix = (self._commands / "scontrol").resolve().parents[1]
+        # A site may have put a wrapper of its own in front of any one of them.
+        commands = filter(None, map(shutil.which, ("scontrol", "sinfo", "slurmctld", "slurmd")))
+        prefixes = {Path(command).resolve().parents[1] for command in commands}
         folders = [Path(name) for name in (self._conf.get(Setting("PluginDir")) or "").split(":") if name]
-        folders = folders or [*prefix.glob("lib*/slurm*"), *prefix.glob("lib*/*/slurm*")]
+        folders = folders or [
+            path for top in prefixes for lib in ("lib*", "lib*/*") for path in top.glob(f"{lib}/slurm*")
+        ]
         if not (found := any((folder / "job_submit_lua.so").exists() for folder in folders)):
             audit.record("trouble", "Slurm's job_submit/lua plugin is not installed here, so jobs get no error policy")
         return found
@@ -113,12 +120,47 @@ class Hooks:
         return (folder / "oci.conf").exists() or any(b"pyxis" in f.read_bytes() for f in stacks if os.path.isfile(f))
 
 
+def hook_files(conf_path: Path) -> list[Path]:
+    return sorted({path.with_name(name) for path in (conf_path, conf_path.resolve()) for name in _SCRIPTS.values()})
+
+
+def remove_lua(conf: SlurmConf) -> dict[Path, bytes | None]:
+    """`conf` is as the site wrote it. slurmctld does not start with the plugin and no script."""
+    script = conf.path.with_name(_SITE_SCRIPT)
+    files: dict[Path, bytes | None] = {}
+    if script.exists():
+        _keep_new_rules(conf, old := script.read_bytes())
+        theirs = _without_our_lines(old)
+        files[script] = theirs if theirs != _NO_SITE_SCRIPT or _uses_lua(conf) else None
+    return files | {script.with_name(_OUR_SCRIPT): None}
+
+
+def _keep_new_rules(conf: SlurmConf, script: bytes) -> None:
+    """Those that the site has written into the script that we made need the plugin that we added."""
+    theirs = _without_our_lines(script)
+    was_ours = theirs != script and theirs.startswith(_NO_SITE_SCRIPT.partition(b"\n")[0])
+    if was_ours and theirs != _NO_SITE_SCRIPT and not _uses_lua(conf):
+        conf.put(_PLUGINS, ",".join([*_plugins(conf), "lua"]))
+
+
+def _without_our_lines(script: bytes) -> bytes:
+    return _OUR_LINE.sub(b"", script, count=1).replace(_OUR_LAST_LINE, b"")
+
+
+def _plugins(conf: SlurmConf) -> list[str]:
+    return [name.strip() for name in (conf.get(_PLUGINS) or "").split(",") if name.strip()]
+
+
+def _uses_lua(conf: SlurmConf) -> bool:
+    return any(name.rpartition("/")[2] == "lua" for name in _plugins(conf))
+
+
 def hooks_are_current(conf: SlurmConf, live: Mapping[str, str]) -> bool:
     def is_live(key: str, word: str) -> bool:
         return any(word in value for name, value in live.items() if name.partition("[")[0] == key)
 
     words = {_PLUGINS.key: "lua", **_SCRIPTS}
-    return all((word in (conf.get(Setting(key)) or "")) == is_live(key, word) for key, word in words.items())
+    return all((word in " ".join(conf.every(key))) == is_live(key, word) for key, word in words.items())
 
 
 def review_hooks(live: Mapping[str, str]) -> Finding:

@@ -42,8 +42,10 @@ class SlurmSite:
         conf.untune()
         hooks = Hooks(self._config, conf, self._door)
         launchers = hooks.launchers() if roles.worker else {}
-        if not roles.controller and (conf.is_copy or not os.access(conf.path, os.W_OK)):
-            return launchers
+        if not may_edit(conf, roles):
+            # A read-only slurm.conf may be the controller's, mounted here without the files beside it.
+            beside = not conf.is_copy and os.access(conf.path.resolve().parent, os.W_OK)
+            return launchers | (hooks.add_to_conf() if beside else {})
         conf.tune(self._wanted(conf))
         # In this order, so that slurm.conf never names a file that is not there yet.
         return launchers | hooks.add_to_conf() | conf.files()
@@ -106,6 +108,10 @@ class SlurmSite:
             ):
                 wanted[delay] = int(tuning.requeue_delay)
         return wanted
+
+
+def may_edit(conf: SlurmConf, roles: Roles) -> bool:
+    return bool(roles.controller) or (not conf.is_copy and os.access(conf.path, os.W_OK))
 
 
 def _default(setting: Setting) -> int:

@@ -82,7 +82,7 @@ def test_the_studios_script_can_still_fail_a_task(farm, studios):
 def test_tasks_of_jobs_queued_before_an_uninstall_still_succeed(farm, studios):
     job = farm.install("r1").submit(3, JobPostTaskScript=str(studios))
     assert farm.render("r1")
-    uninstall = [sys.executable, "-m", "mulligan.cli.deadline", "uninstall", "--config-dir", farm.etc]
+    uninstall = [sys.executable, "-m", "mulligan", "--config-dir", farm.etc, "uninstall"]
     subprocess.run(uninstall, check=True, capture_output=True, timeout=120)
     assert list((farm.repository / "custom/events").iterdir()) == []
     assert farm.render("r1")

@@ -4,6 +4,7 @@ from mulligan.slurm.conf import Setting, SlurmConf
 
 TIMEOUT = Setting("SlurmdTimeout")
 DELAY = Setting("SchedulerParameters", "batch_sched_delay")
+PLUGINS = Setting("JobSubmitPlugins")
 WANTED = {TIMEOUT: 60, DELAY: 0}
 
 
@@ -80,3 +81,53 @@ def test_what_the_site_has_changed_since_stays(tmp_path):
 def test_an_empty_value_takes_an_option(tmp_path):
     (path := tmp_path / "slurm.conf").write_text("SchedulerParameters=\nA=1\n")
     assert install(path, {DELAY: 0}) == ["SchedulerParameters=batch_sched_delay=0", "A=1"]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "A=1",
+        "A=1\r\nSlurmdTimeout=300",
+        "SchedulerParameters=\nSlurmdTimeout=\nJobSubmitPlugins=\n",
+        'SchedulerParameters=""\nJobSubmitPlugins="all_partitions"\n',
+        "JobSubmitPlugins=all_partitions,\\\r\n   throttle\r\n",
+        "A=1\n# a last comment",
+    ],
+)
+def test_an_odd_file_comes_back_byte_for_byte(tmp_path, before):
+    (path := tmp_path / "slurm.conf").write_bytes(before.encode())
+    for _ in range(2):
+        install(path, WANTED | {PLUGINS: "lua"})
+        assert [SlurmConf(path).get(setting) for setting in (TIMEOUT, DELAY, PLUGINS)] == ["60", "0", "lua"]
+    install(path, {})
+    assert path.read_bytes() == before.encode()
+
+
+def test_lines_that_the_site_adds_below_ours_are_no_change_and_stay(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("A=1")
+    install(path, WANTED)
+    path.write_text(edited := path.read_text() + "B=2\n")
+    install(path, WANTED)
+    assert path.read_text() == edited
+    install(path, {})
+    assert path.read_text() == "A=1\nB=2\n"
+
+
+def test_a_plugin_that_the_site_lists_beside_ours_stays_alone(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("A=1\n")
+    install(path, {PLUGINS: "lua"})
+    path.write_text(path.read_text().replace("=lua\n", "=lua,throttle\n"))
+    assert install(path, {}) == ["A=1", "JobSubmitPlugins=throttle"]
+
+
+def test_a_clusters_name_may_have_a_hyphen(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("ClusterName=big-one\ninclude %c.conf\n")
+    (tmp_path / "big-one.conf").write_text("SlurmdTimeout=200")
+    assert SlurmConf(path).get(TIMEOUT) == "200"
+    assert SlurmConf(path).flattened() == b"ClusterName=big-one\nSlurmdTimeout=200\n"
+
+
+def test_an_include_that_is_a_pattern_is_skipped_as_slurm_skips_it(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("SlurmdTimeout=100\ninclude *.part\n")
+    (tmp_path / "unread.part").write_text("SlurmdTimeout=200\n")
+    assert install(path, {TIMEOUT: 60})[0] == "SlurmdTimeout=60"
