@@ -106,6 +106,8 @@ def _prepare(setup: Setup, roles: Roles, door: Door) -> None:
 
 
 def _run_unit(door: Door, wanted: bool, changed: bool) -> None:
+    # Puppet or Ansible may have written it.
+    changed = changed or "=yes" in door.read(["systemctl", "show", "--property=NeedDaemonReload", UNIT.name])
     if changed:
         door.change(["systemctl", "daemon-reload"], "load the unit")
     if wanted:

@@ -18,13 +18,13 @@ from ..common.failover.fence import Fence, Pens
 from ..common.failover.guard_notes import GuardNotes, Tracked
 from ..common.failover.notebook import Notebook
 from ..common.failover.store import open_store
-from ..common.paths import DOUBT_MARK, LAUNCH_DIR, LOG_DIR, RUN_DIR, STATE_DIR, WORKER_MARK
+from ..common.paths import CONFIG_DIR, DOUBT_MARK, LAUNCH_DIR, LOG_DIR, RUN_DIR, STATE_DIR, WORKER_MARK
 from ..common.policy.records import Stage
 from ..common.policy.verdicts import Fate
 from ..common.roles import Roles, local_roles
 from .adapters import open_site, open_worker
 from .deadline import uninstall_repository
-from .edits import Editor, pending
+from .edits import Editor, pending, read
 from .install import UNIT, has_systemd, open_fitting
 from .options import need_root
 
@@ -36,7 +36,8 @@ def uninstall_host(folder: Path, dry_run: bool, force: bool) -> None:
     setup, door = load_setup(folder), Door(dry_run, timeout_s=60)
     if setup.config.scheduler == "deadline":
         uninstall_repository(setup, dry_run)
-        if os.geteuid() == 0:  # anyone who may write the repository can take the plugin out
+        # Anyone who may write the repository can take the plugin out, from any config folder.
+        if os.geteuid() == 0 and (folder == CONFIG_DIR or os.fsencode(folder) in (read(UNIT) or b"")):
             _remove_unit(door)
         return
     need_root("changes the scheduler's configuration")
@@ -157,10 +158,12 @@ def _remove_unit(door: Door) -> None:
 
 def _stop_serve(door: Door) -> None:
     """One that was started by hand. It is known by its lock, which only root can open."""
-    lock = str(RUN_DIR.resolve() / "serve.lock")
+    lock = RUN_DIR / "serve.lock"
     for process in psutil.process_iter():
-        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            if "serve" in process.cmdline() and any(file.path == lock for file in process.open_files()):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied, FileNotFoundError):
+            # By the file and not by its name, which is the same in a container on this host.
+            opened = process.open_files() if "serve" in process.cmdline() else ()
+            if any(lock.samefile(f"/proc/{process.pid}/fd/{file.fd}") for file in opened):
                 door.act(f"SIGTERM to mulligan serve ({process.pid})", "stop the service", partial(_end, process))
 
 

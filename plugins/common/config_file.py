@@ -19,6 +19,8 @@ from .sizes import parse_size
 
 MAX_BYTES = 64 * 1024
 _CASELESS = ("controller", "other_controllers", "failover.lease_hosts")
+_NO_BREAK_SPACE = "\u00a0".encode()
+"""It comes with text that is pasted from a web page, and cannot be seen."""
 _WEBHOOK = re.compile(rb"hooks\.slack(-gov)?\.com/\w+/\w+/\w+/\w{16}", re.IGNORECASE)
 _SECRET_KEYS = {
     **dict.fromkeys(("password", "pass", "passwd"), "password_file"),
@@ -47,7 +49,7 @@ def parse_config(content: bytes, source: str) -> Config:
         raise MulliganError(f"{source}: line {line} holds a Slack webhook. {SECRET_FIX} as alerts.slack.webhook_file.")
     try:
         # Nodes, not values: YAML would turn a host named `no` into False, and hide a repeated key.
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content.replace(_NO_BREAK_SPACE, b" "), yaml.SafeLoader)
         values = _read(root, schema.type_info(Config), "")
         config = msgspec.convert(values, Config, dec_hook=lambda kind, seconds: kind(seconds))
         check_config(config)
