@@ -4,10 +4,11 @@ import pytest
 
 from mulligan.drill.lab import wait_for
 from tests.lab.sites import assert_every_node_runs_a_job, site_files, slurm_job
-from tests.lab.steps import assert_one_after_the_other, start, wait_for_event
+from tests.lab.steps import assert_one_after_the_other, start, stop_serving, wait_for_event
 from tests.lab.users import Task, boot_for_policies
 
 RELOAD = {"slurm": ("scontrol", "reconfigure"), "condor": ("condor_reconfig", "")}
+REFUSE_UPDATES = '#!/bin/sh\n[ "$1" != update ] && exec /usr/bin/scontrol "$@"\n'
 
 
 def at_the_reload(host, scheduler, action):
@@ -90,3 +91,31 @@ def test_uninstall_lets_a_requeued_job_run_on_the_node_that_it_failed_on(boot):
     cluster.head.run("mulligan", "uninstall")
     assert slurm_job(cluster, task.id, "ExcNodes") == "n3"
     assert (task.result(), task.hosts) == (0, ["n1", "n1"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("named", [False, True], ids=["no verdict", "a verdict"])
+def test_force_thaws_a_frozen_job_unless_a_verdict_names_it(boot, named):
+    cluster = boot("slurm", workers=1, lease_hosts=("login1", "login2", "login3"))
+    job, worker = start(cluster)
+    if named:
+        cluster.head.write("/usr/local/bin/scontrol", REFUSE_UPDATES, mode="755")
+    else:
+        stop_serving(cluster.head)
+    worker.cut_cable()
+    wait_for_event(cluster, "frozen", worker.name)
+    if named:
+        wait_for_event(cluster, "verdict")
+        worker.heal_cable()
+        wait_for(lambda: '"verdicts":[{' in worker.run("cat", "/run/mulligan/guard.json"), "the guard to hear of it")
+    else:
+        stop_serving(worker)
+        worker.heal_cable()
+    last_write = job.runs()[0][-1]
+    done = worker.attempt("mulligan", "uninstall", "--force")
+    assert (done.returncode, f"{'end the old copy' if named else 'thaw'}: job {job.id}" in done.stderr) == (0, True)
+    if named:
+        assert_every_node_runs_a_job(cluster)
+        assert job.runs()[0][-1] == last_write
+    else:
+        wait_for(lambda: job.runs()[0][-1] != last_write, "the job to go on")
