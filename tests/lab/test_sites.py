@@ -74,7 +74,7 @@ def test_a_slurm_site_keeps_its_hooks_and_gets_its_bytes_back(boot):
     n2.run("sh", "-c", f"echo '# since' >>{CONF}")
     for host in (n1, head, n2):
         assert "mulligan-prolog" in host.run("mulligan", "uninstall")
-        assert not host.processes("mulligan")
+        wait_for(lambda host=host: not host.processes("mulligan"), "the service to end")
     assert site_files(head, "slurm") == site_files(n1, "slurm") == before
     assert n2.run("cat", CONF) == head.run("cat", CONF) + "\n# since\n"
     assert "mulligan" not in head.run("scontrol", "show", "config")
