@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from .options import need_root
+from .options import json_option, need_root
 
 
 @click.command()
@@ -16,6 +16,38 @@ def serve(folder: Path) -> None:
 
     need_root()
     serve_host(folder)
+
+
+@click.command()
+@click.option("--reason", default="", help="Shown by `status` and `doctor`.")
+@click.pass_obj
+def pause(folder: Path, reason: str) -> None:
+    """Stop all of mulligan's own action, across the cluster. Owners' error policies go on."""
+    from .pause import throw_switch
+
+    need_root()
+    throw_switch(folder, True, reason)
+
+
+@click.command()
+@click.pass_obj
+def unpause(folder: Path) -> None:
+    """Undo `pause`."""
+    from .pause import throw_switch
+
+    need_root()
+    throw_switch(folder, False)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def report(folder: Path, as_json: bool) -> None:
+    """Show what observe mode would have done, and the hours that it would have saved."""
+    from .report import show_report
+
+    need_root()
+    show_report(folder, as_json)
 
 
 @click.group()
@@ -74,6 +106,9 @@ def test_alert(folder: Path) -> None:
 
 COMMANDS = (
     serve,
+    pause,
+    unpause,
+    report,
     host,
     alert,
 )

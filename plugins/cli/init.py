@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from ..common.authority import issue_missing_keys
+from ..common.authority import issue_missing_keys, renew_keys
 from ..common.config import Config, Setup
 from ..common.config_file import load_setup, parse_config
 from ..common.errors import MulliganError
+from ..common.failover.membership import joining_file
 from ..common.files import replace_file
 from ..common.keys import Keys
 from ..common.rendering import render
@@ -58,6 +59,21 @@ def _refuse_disagreement(setup: Setup, asked: Config, hosts_given: bool) -> None
             raise MulliganError(f"{setup.file} exists, with another {key}. Edit it there, and run this again.")
 
 
+def renew_controller_keys(folder: Path) -> None:
+    setup = load_setup(folder)
+    if setup.config.scheduler == "deadline":
+        raise MulliganError("On Deadline, mulligan has no keys.")
+    for file in renew_keys(setup):
+        click.echo(f"Renewed {file}")
+    click.echo(
+        "Old and new keys accept each other, so hosts can follow in any order, until the old ones expire.\n"
+        "Next: `mulligan export DIR` for the workers, and `mulligan export DIR --host NAME` for each host with a key.\n"
+        f"Copy DIR's files into {folder} on each, and run `mulligan install` there and here."
+    )
+    if setup.config.failover.etcd:
+        click.echo("The files that failover.etcd names are your own, and were not renewed.")
+
+
 def export_files(folder: Path, directory: Path, host: str | None) -> None:
     setup = load_setup(folder)
     if setup.config.scheduler == "deadline":
@@ -71,6 +87,7 @@ def export_files(folder: Path, directory: Path, host: str | None) -> None:
                 "Nor is it in other_controllers. For a worker, leave out --host."
             )
         files.append(keys.host(name))
+        files += filter(Path.exists, [joining_file(setup, name)])
     if missing := [file for file in files if not file.exists()]:
         raise MulliganError(f"{missing[0]} is missing. Run `mulligan init` again on {setup.config.controller}.")
     _claim(directory, {file.relative_to(folder) for file in files})

@@ -32,7 +32,41 @@ def export(folder: Path, directory: Path, host: str | None) -> None:
     export_files(folder, directory, host)
 
 
+@click.group()
+def keys() -> None:
+    """The keys that hosts know each other by."""
+
+
+@keys.command()
+@click.pass_obj
+def renew(folder: Path) -> None:
+    """On the controller: issue every key afresh, for ten years. Jobs can keep running."""
+    from .init import renew_controller_keys
+
+    need_root("writes keys that only root may read")
+    renew_controller_keys(folder)
+
+
+@click.group("lease-host")
+def lease_host() -> None:
+    """The hosts that run etcd."""
+
+
+@lease_host.command()
+@click.argument("old")
+@click.argument("new")
+@click.pass_obj
+def replace(folder: Path, old: str, new: str) -> None:
+    """On the controller: put NEW in the place of OLD, which may be dead. They are the same after a lost disk."""
+    from .lease_hosts import replace_lease_host
+
+    need_root("writes keys that only root may read")
+    replace_lease_host(folder, old, new)
+
+
 COMMANDS = (
     init,
     export,
+    keys,
+    lease_host,
 )

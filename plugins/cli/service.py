@@ -5,6 +5,7 @@ The config comes in the environment, as `serve` validated it, so that a restart 
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -57,7 +58,12 @@ def _main(role: str, folder: str) -> None:
 
         if config.alerts.enabled:
             start_spooling(SPOOL_DIR)
-        run_watcher(setup, open_queue(config, door), open_jobs(config, door), open_repairs(config, door))
+        if config.scheduler == "slurm":
+            from ..slurm.finished import finished_since
+        else:
+            from ..condor.finished import finished_since
+        queue, jobs = open_queue(config, door), open_jobs(config, door)
+        run_watcher(setup, queue, jobs, open_repairs(config, door), partial(finished_since, door))
 
 
 if __name__ == "__main__":

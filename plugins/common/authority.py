@@ -1,6 +1,7 @@
 """The cluster's own certificate authority. Its signing key never leaves the controller."""
 
 import ipaddress
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -23,10 +24,7 @@ def issue_missing_keys(setup: Setup) -> list[Path]:
     """Returns the files that it made. It replaces none."""
     keys, config = Keys.of(setup), setup.config
     keys.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    wanted = {keys.client: None} | {
-        keys.host(name): name for name in (*config.controllers, *config.failover.lease_hosts)
-    }
-    missing = [file for file in (keys.authority, *wanted) if not file.exists()]
+    missing = [file for file in _holders(setup) if not file.exists()]
     if not missing:
         return []
     if not keys.signing_key.exists():
@@ -36,15 +34,45 @@ def issue_missing_keys(setup: Setup) -> list[Path]:
                 f"{config.controller}. If it is lost there, remove {keys.folder}, run `mulligan init` and export again."
             )
         replace_file(keys.signing_key, _pem(ec.generate_private_key(ec.SECP256R1())), 0o600)
-    signer = serialization.load_pem_private_key(keys.signing_key.read_bytes(), password=None)
-    assert isinstance(signer, ec.EllipticCurvePrivateKey)
-    for file in missing:
+    _write(setup, missing)
+    return missing
+
+
+def renew_keys(setup: Setup) -> list[Path]:
+    """The authority keeps its name and its signing key, so old and new certificates accept each other."""
+    keys, signer = Keys.of(setup), need_signing_key(setup)
+    with suppress(FileNotFoundError, ValueError):
+        if x509.load_pem_x509_certificate(keys.authority.read_bytes()).public_key() != signer.public_key():
+            raise MulliganError(f"{keys.signing_key} did not sign {keys.authority}. Restore the pair from a backup.")
+    _write(setup, files := list(_holders(setup)))
+    return files
+
+
+def need_signing_key(setup: Setup) -> ec.EllipticCurvePrivateKey:
+    file = Keys.of(setup).signing_key
+    if not file.exists():
+        raise MulliganError(f"{file} is missing. Run this on {setup.config.controller}, where `mulligan init` ran.")
+    with suppress(ValueError, TypeError):
+        if isinstance(key := serialization.load_pem_private_key(file.read_bytes(), None), ec.EllipticCurvePrivateKey):
+            return key
+    raise MulliganError(f"{file} is damaged. Restore it from a backup.")
+
+
+def _holders(setup: Setup) -> dict[Path, str | None]:
+    """Every certificate's file, with the host that it names."""
+    keys, config = Keys.of(setup), setup.config
+    hosts = {keys.host(name): name for name in (*config.controllers, *config.failover.lease_hosts)}
+    return {keys.authority: None, keys.client: None, **hosts}
+
+
+def _write(setup: Setup, files: list[Path]) -> None:
+    keys, signer, wanted = Keys.of(setup), need_signing_key(setup), _holders(setup)
+    for file in files:
         if file == keys.authority:
             draft = _draft(_AUTHORITY_NAME, signer).add_extension(x509.BasicConstraints(True, 0), critical=True)
             replace_file(file, _sign(draft, signer), 0o600)
         else:
             replace_file(file, _issue(wanted[file], signer), 0o600)
-    return missing
 
 
 def _issue(host: str | None, signer: ec.EllipticCurvePrivateKey) -> bytes:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from .config import Setup
 from .errors import MulliganError
-from .roles import Roles
+from .roles import Roles, observes_failures
 
 HOST_COMMON_NAME = "mulligan-host"
 """In the certificates of lease hosts and the controller. etcd takes no other as a peer."""
@@ -55,7 +55,7 @@ def etcd_context(setup: Setup) -> ssl.SSLContext:
 def check_keys(setup: Setup, roles: Roles) -> None:
     """Refuse a key that this host needs and that is missing, damaged, or open to users."""
     failover, keys = setup.config.failover, Keys.of(setup)
-    if not (failover.enabled or setup.config.runner):
+    if not (failover.enabled or setup.config.runner or observes_failures(setup.config)):
         return
     server = roles.controller or roles.lease_host
     export = f"mulligan export DIR --host {server}" if server else "mulligan export DIR"

@@ -4,6 +4,7 @@ import socket
 
 import psutil
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .config import Config
 
@@ -21,11 +22,16 @@ class Roles(Struct, frozen=True):
         wanted = {
             "alerts": self.controller and config.alerts.enabled,
             "etcd": self.lease_host,
-            "watcher": self.controller and wanted_at_all,
+            "watcher": self.controller and (wanted_at_all or observes_failures(config)),
             "guard": self.worker and wanted_at_all,
             "clerk": config.runner,
         }
         return [name for name, here in wanted.items() if here]
+
+
+def observes_failures(config: Config) -> bool:
+    """Whether it only observes, and would otherwise disable hosts that eat jobs."""
+    return config.observe and replace(config, mode="enforce").self_disable
 
 
 def local_roles(config: Config, worker: bool) -> Roles:

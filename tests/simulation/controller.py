@@ -1,11 +1,13 @@
 """The controller: a watcher wired as watcher_service.py wires it, and the ways to and from it."""
 
 from contextlib import suppress
+from functools import partial
 
 from mulligan.common.errors import NoAnswer, Refused
 from mulligan.common.failover.probe import PROBE_S, Answer
 from mulligan.common.failover.roster import NEVER, Roster, WatcherNotes
-from mulligan.common.failover.store import Store
+from mulligan.common.failover.store import Store, share_switch
+from mulligan.common.failover.switch import Switchboard, SwitchNotes
 from mulligan.common.failover.watcher import Watcher
 
 from .clock import Loop, Pause, Process
@@ -29,6 +31,7 @@ class Controller:
         """Counts only the steps that the watcher takes on the worker's behalf."""
         self.duplicates = []
         self._notebook = Notebook(WatcherNotes, self.tripwire)
+        self._switch_notes = Notebook(SwitchNotes, Tripwire(self._clock))
         self.start_watcher()
 
     def now_s(self):
@@ -41,6 +44,7 @@ class Controller:
         process = self.process = Process(self._clock, CONTROLLER, self.pause)
         roster = self.roster = Roster(self._notebook, self.now_s)
         store = Store(EtcdClient(world, CONTROLLER, self._call, _ETCD_TIMEOUT_S))
+        board = self.board = Switchboard(self._switch_notes)
         watcher = Watcher(
             limits=world.limits,
             observe=False,
@@ -48,6 +52,7 @@ class Controller:
             queue=Queue(world, self._call),
             store=store,
             prober=Prober(world),
+            board=board,
             now=self.now_s,
         )
 
@@ -62,6 +67,12 @@ class Controller:
                 if roster.see(records, complete=count == 0):
                     attending.wake()
 
+        def wait_afresh():
+            roster.wait_afresh()
+            attending.wake()
+
+        board.on_change = wait_afresh
+        Loop(process, partial(share_switch, board, store), 1, retry_s=_PULSE_S)
         Loop(process, store.pulse, _PULSE_S)
         Loop(process, watcher.hold_out_of_touch, _OUT_OF_TOUCH_POLL_S, retry_s=1)
         barring = Loop(process, watcher.follow_up.keep_away, 1)
@@ -131,6 +142,18 @@ class WatcherClient:
             return self._world.controller.roster.acknowledge(host)
 
         return self._call(0.7, serve)
+
+    def release(self, host, pause):
+        def serve():
+            controller = self._world.controller
+            controller.board.adopt(pause, release=True)
+            controller.attending.wake()
+            return controller.roster.acknowledge(host)
+
+        return self._call(0.7, serve)
+
+    def switch(self):
+        return self._call(1, lambda: self._world.controller.board.switch)
 
     def introduce(self, port):
         def serve():

@@ -25,6 +25,10 @@ class Etcd:
         self._ids = itertools.count(1)
         clock.after(rng.uniform(0, _SWEEP_S), self._sweep)
 
+    @property
+    def is_up(self):
+        return not self._down
+
     def stop(self):
         self._down += 1
 

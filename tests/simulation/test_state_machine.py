@@ -33,7 +33,8 @@ RAN_TWICE = f"{referee.REQUEUED_RUNNING}|{referee.STALE_THAWED}"
 _GUARD = {"kill_guard", "restart_guard"}
 _WATCHER = {"kill_watcher", "pause_watcher", "stall_watch", "watcher from etcd"}
 _ETCD = {"stop_etcd", "from etcd", "watcher from etcd", "stall_watch"}
-OUTAGES = [_GUARD | _WATCHER, _WATCHER | {"from the watcher"}, _GUARD | _ETCD, _ETCD | {"kill_watcher"}]
+_MIXES = [_GUARD | _WATCHER, _WATCHER | {"from the watcher"}, _GUARD | _ETCD, _ETCD | {"kill_watcher"}]
+OUTAGES = [faults | {"switch"} for faults in _MIXES]
 """Promise 4 covers any mix of the faults within one of these."""
 
 
@@ -163,6 +164,14 @@ class Cluster(RuleBasedStateMachine):
         """The watcher stands still on its way to a verdict, while the cut heals."""
         self.stop_watcher_at("pause_watcher", (CALL, skip), pause_s)
         self.isolate(cut_s, then_s=cut_s + pause_s)
+
+    @precondition(lambda self: _is_far_from_the_timer(self) and not self._sabotage)
+    @rule(told=_one_of(("watcher", "etcd"), ("watcher",), ("etcd",)), then_s=rests_s)
+    def pause_or_unpause(self, told, then_s):
+        """A pause would only hide a sabotage."""
+        self.faults.add("switch")
+        self.world.throw_switch(not self.world.switch.paused, told)
+        self.world.run(then_s)
 
     @rule(host=_one_of(WORKER, CONTROLLER), by_s=_one_of(-3600, -5, 5, 3600))
     def step_wall_clock(self, host, by_s):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mulligan.common.errors import NoAnswer
 from mulligan.common.failover.guard import Guard
 from mulligan.common.failover.guard_notes import GuardNotes
+from mulligan.common.failover.standby import LISTEN_S
 from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Start
 from mulligan.common.policy.timing import CLOCK_DRIFT, RENEW_S
@@ -193,6 +194,7 @@ class Worker:
         fencing = Loop(process, enforce, RENEW_S + 0.05)
         self._renewing = Loop(process, renew, RENEW_S, retry_s=0.1)
         Loop(process, guard.lease.call_watcher, RENEW_S)
+        Loop(process, guard.standby.listen, LISTEN_S)
         chores = Loop(process, do_chores, 1)
         Loop(process, guard.lease.introduce, 1)
         learning = Loop(process, guard.tracker.learn, RENEW_S)

@@ -7,6 +7,8 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
+from mulligan.common.failover.store import Store
+from mulligan.common.failover.switch import Switch
 from mulligan.common.policy.timing import Limits
 
 from .clock import Clock
@@ -49,6 +51,7 @@ class World:
         self.controller = Controller(self)
         self.worker = Worker(self, whole_host)
         self._healed_s = 0.0
+        self.switch = Switch()
         self._log = logging.getLogger("mulligan")
 
     def __enter__(self):
@@ -87,6 +90,8 @@ class World:
     def settle(self):
         """Outlast every fault, and check that none leaves a trace."""
         self.run(self._healed_s - self.clock.now_s)
+        while self.switch.paused and not self.throw_switch(False):
+            self.run(1)
         for _ in range(_SETTLE_S):
             self.run(1)
             if not self.referee.leftovers() and self.clock.now_s > self._healed_s + 2:
@@ -131,6 +136,20 @@ class World:
         """As a hypervisor does it: the guard, the jobs and the network all stand still."""
         self.cut("total", for_s)
         self._fault("worker paused", for_s, self.worker.pause.begin, partial(self.worker.resume, for_s * uptime_stops))
+
+    def throw_switch(self, paused, told=("watcher", "etcd")):
+        """`mulligan pause` or `unpause`. Returns whether anything took the order."""
+        switch = Switch(self.switch.serial + 1, paused, "by the test")
+        to_watcher = "watcher" in told and self.controller.process and not self.controller.pause.on
+        to_etcd = "etcd" in told and self.etcd.is_up
+        if to_watcher:
+            self.controller.board.adopt(switch)
+        if to_etcd:
+            Store(self.etcd).offer_switch(switch)
+        if to_watcher or to_etcd:
+            self.switch = switch
+            self.referee.say(f"mulligan {'pause' if paused else 'unpause'}, told to {' and '.join(told)}")
+        return self.switch is switch
 
     def step_wall_clock(self, host, by_s):
         self.referee.say(f"the {host}'s wall clock steps by {by_s} s")

@@ -14,6 +14,7 @@ from ..keys import Keys
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Run, Verdict
 from .https import Server
+from .switch import Switch
 
 Reply = TypeVar("Reply")
 
@@ -31,6 +32,7 @@ class Request(Struct):
     step: Step = "serve"
     conviction: Conviction | None = None
     order: Order | None = None
+    switch: Switch | None = None
 
 
 class Health(Struct, frozen=True):
@@ -49,6 +51,13 @@ class WatcherClient:
     def acknowledge(self, host: str) -> tuple[Verdict, ...]:
         """Restarts the watcher's wait for this host, and returns the verdicts on it."""
         return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s=0.7)
+
+    def release(self, host: str, pause: Switch) -> tuple[Verdict, ...]:
+        """Like `acknowledge`, and the watcher stops relying on terms from before this pause."""
+        return self.call("/release", Request(host, switch=pause), tuple[Verdict, ...], timeout_s=0.7)
+
+    def switch(self, offered: Switch | None = None) -> Switch:
+        return self.call("/switch", Request(switch=offered), Switch, timeout_s=3 if offered else 1)
 
     def introduce(self, port: int) -> str:
         """The address at which the watcher's probe of this port was answered."""

@@ -57,6 +57,16 @@ class _Watch(Struct):
     result: _Changes
 
 
+class Member(Struct, rename={"id": "ID", "peer_urls": "peerURLs"}):
+    id: int
+    peer_urls: list[str]
+    name: str = ""
+
+
+class _Members(Struct):
+    members: list[Member] = []
+
+
 def put(key: str, value: bytes, lease: int = 0) -> Clause:
     return {"request_put": {"key": key.encode(), "value": value, "lease": str(lease)}}
 
@@ -94,6 +104,16 @@ class Etcd:
 
     def renew_lease(self, lease: int) -> bool:
         return self._call("lease/keepalive", {"ID": str(lease)}, _Renewal).result.ttl > 0
+
+    def members(self) -> list[Member]:
+        return self._call("cluster/member/list", {}, _Members).members
+
+    def add_member(self, peer_urls: list[str]) -> Member:
+        members = self._call("cluster/member/add", {"peerURLs": peer_urls}, _Members).members
+        return next(member for member in members if member.peer_urls == peer_urls)
+
+    def remove_member(self, id: int) -> None:
+        self._call("cluster/member/remove", {"ID": str(id)}, _Members)
 
     def watch_prefix(self, prefix: str, after_revision: int, timeout_s: float) -> Iterator[list[Change]]:
         """Ends only by raising NoAnswer, which it does when nothing changes for `timeout_s`."""

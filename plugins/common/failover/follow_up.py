@@ -48,9 +48,16 @@ def announce_loss(verdict: Verdict) -> None:
 
 class FollowUp:
     def __init__(
-        self, limits: Limits, roster: Roster, queue: Queue, store: Store, prober: Prober, now: Callable[[], float]
+        self,
+        limits: Limits,
+        roster: Roster,
+        queue: Queue,
+        store: Store,
+        prober: Prober,
+        now: Callable[[], float],
+        is_paused: Callable[[], bool],
     ) -> None:
-        self._limits = limits
+        self._limits, self._is_paused = limits, is_paused
         self._resting: set[str] = set()
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
         self._progress: dict[str, _Progress] = {}
@@ -68,6 +75,8 @@ class FollowUp:
         self._roster.settle(name, record.verdicts)
         if not leading:
             return 1 if record.verdicts else NEVER
+        if self._is_paused():
+            return self._withdraw_holds(name, record)
         pending = [verdict for verdict in record.verdicts if verdict.stage in (Stage.HELD, Stage.DECIDED)]
         scene = self._queue.look(name) if pending else Scene(())
         steps_s = [self._drop(v, scene) if v in pending else self._hasten(v) for v in record.verdicts]
@@ -77,7 +86,12 @@ class FollowUp:
     def keep_away(self) -> None:
         """Tell the scheduler which hosts to send nothing to. Doing it during the wait saves a second after it."""
         out = {v.host for v in self._roster.verdicts() if v.forced and not self._progress_of(v).readmitted}
-        self._queue.keep_away(out.union(self._roster.silent_hosts()))
+        self._queue.keep_away(out if self._is_paused() else out.union(self._roster.silent_hosts()))
+
+    def _withdraw_holds(self, name: str, record: HostRecord) -> float:
+        """All that a pause leaves to do. It changes nothing in the scheduler, and can only thaw a job."""
+        held = [verdict for verdict in record.verdicts if verdict.stage is Stage.HELD]
+        return min((self._drop(verdict, self._queue.look(name)) for verdict in held), default=NEVER)
 
     def _drop(self, verdict: Verdict, scene: Scene) -> float:
         progress, running = self._progress_of(verdict), verdict.still_running(scene)

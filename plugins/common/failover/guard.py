@@ -23,6 +23,7 @@ from .guard_notes import GuardNotes, Tracked
 from .lease import OVERDUE_S, Lease
 from .notebook import Notebook
 from .old_copies import OldCopies
+from .standby import Standby
 from .store import Store
 from .tracker import Tracker
 from .watchers import Watchers
@@ -68,6 +69,7 @@ class Guard:
             watcher=watcher,
             now=now,
         )
+        self.standby = Standby(notes=notes, lock=lock, save=self._save, lease=self.lease, store=store, watcher=watcher)
         self.old_copies = OldCopies(notes=notes, lock=lock, observe=observe, worker=worker, watcher=watcher, now=now)
         self.tracker = Tracker(
             notes=notes,
@@ -76,6 +78,7 @@ class Guard:
             fence=fence,
             watcher=watcher,
             old_copies=self.old_copies,
+            standby=self.standby,
             now=now,
             ask_after_s=ask_after_s,
         )
@@ -119,11 +122,17 @@ class Guard:
         return bool(overdue or self._notes.verdicts)
 
     def has_chores(self) -> bool:
+        if self._notes.switch.paused:
+            return False
         superseded = any(job.superseded and not job.killed for job in self._notes.tracked.values())
         return superseded or any(verdict.stage in (Stage.ASKED, Stage.DROPPED) for verdict in self._notes.verdicts)
 
     def clean_up(self) -> None:
-        """Kill the starts that the scheduler has dropped, and tell the watcher."""
+        """Kill the starts that the scheduler has dropped, and tell the watcher. In a pause they stay frozen."""
+        if self.has_chores():
+            self.standby.listen()  # a guard that is just back from a cut has not heard yet
+        if self._notes.switch.paused:
+            return
         self._vouch_for_reboot()
         with self._lock:
             dropped = [verdict for verdict in self._notes.verdicts if verdict.stage is Stage.DROPPED]

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from ..policy.records import Duplicate, Run, Stage, Start, Verdict, Waits
 from ..policy.timing import GuardClock, binding_waits
 from ..policy.verdicts import Fate, fate_of_start
+from .switch import Switch
 
 
 class Tracked(Struct):
@@ -46,6 +47,7 @@ class GuardNotes(Struct):
     tracked: dict[str, Tracked] = {}
     duplicates: list[Duplicate] = []
     """Not yet reported."""
+    switch: Switch = field(default_factory=Switch)
 
     def waits(self, job: Tracked) -> list[Waits]:
         may_be_requeued = not job.run.pinned if job.run else not job.answered

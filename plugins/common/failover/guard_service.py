@@ -20,6 +20,7 @@ from .guard_notes import GuardNotes
 from .loops import Loop, catch_stop_signals
 from .notebook import Notebook
 from .processes import uptime_s
+from .standby import LISTEN_S
 from .store import open_store
 from .watchers import Watchers
 
@@ -84,7 +85,7 @@ def run_guard(setup: Setup, worker: Worker) -> None:
             learning.wake()
 
     def unstick() -> None:
-        if jobs := worker.unstick(failover.stuck_after):
+        if not guard.standby.ask() and (jobs := worker.unstick(failover.stuck_after)):
             audit.record("unstuck", f"ended the Epilog of job {', '.join(jobs)}", logging.WARNING)
             watchers.report_unstuck(worker.identity()[0])
 
@@ -103,7 +104,8 @@ def run_guard(setup: Setup, worker: Worker) -> None:
     renewing = Loop("renew the lease", renew, RENEW_S, retry_s=0.1, urgent=True)
     calling = Loop("reach the watcher", guard.lease.call_watcher, RENEW_S, urgent=True)
     arming = (Loop("arm", guard.lease.introduce, 1), Loop("arm the watchdog", heartbeat.arm_watchdog, 60))
-    for loop in (fencing, renewing, calling, chores, learning, *arming):
+    listening = Loop("hear of a pause", guard.standby.listen, LISTEN_S)
+    for loop in (fencing, renewing, calling, listening, chores, learning, *arming):
         loop.start()
     stop.wait()
     heartbeat.disarm_watchdog()

@@ -15,6 +15,7 @@ from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes
 from .store import Store
+from .switch import DatedTerms
 from .watchers import Watchers
 
 OVERDUE_S = 3 * RENEW_S
@@ -26,6 +27,7 @@ _IDENTIFY_WITHIN_S = 60
 NO_FREEZER = "it has no cgroup freezer. Mount cgroup v2 (Linux 5.2 or later) or the v1 freezer, and restart mulligan"
 UNREACHED = "the watcher has not reached its scheduler daemon yet. Start both, and open the firewall between them"
 UNIDENTIFIED = "its guard cannot tell which job some processes belong to. See the log of mulligan there"
+PAUSED = "mulligan is paused. To go on: mulligan unpause"
 OBSERVING = "it is in observe mode. Set `mode: enforce` there, and run `mulligan install`"
 
 
@@ -105,8 +107,10 @@ class Lease:
             return
         with self._lock:
             self._record, self._renewed_s = record, sent_s
-            self._notes.promises = [] if terms.unarmed else [terms.waits]
-            self._confirm(sent_s, record.verdicts)
+            self._notes.promises = self._notes.promises if terms.unarmed else [terms.waits]
+            self._confirm(sent_s, record.verdicts)  # under the old promises, which may have frozen a job
+            if terms.unarmed:
+                self._notes.promises = []
         if not held:
             audit.record("leased", f"{host} holds its lease")
 
@@ -130,6 +134,18 @@ class Lease:
             with self._lock:
                 self._confirm(sent_s, verdicts)
 
+    def release(self) -> None:
+        """In a pause without etcd, take the promises back by telling every watcher."""
+        sent_s, pause = self._now(), self._notes.switch
+        if not pause.paused:
+            return
+        verdicts = self._watcher.release(self._notes.host, pause)
+        with self._lock:
+            if self._notes.switch == pause:  # or later terms may be on their way
+                self._confirm(sent_s, verdicts)
+                self._notes.promises = []
+                self._save()
+
     def give_up(self) -> None:
         """Take the promises back, and read the verdicts one last time."""
         sent_s = self._now()
@@ -151,6 +167,7 @@ class Lease:
         obstacles = {
             NO_FREEZER: not self._fence.works,
             UNREACHED: not notes.address,
+            PAUSED: notes.switch.paused,
             OBSERVING: self._observe,
             UNIDENTIFIED: any(
                 job.start.job is None and job.asked and now_s - job.start.began_s > _IDENTIFY_WITHIN_S
@@ -158,7 +175,8 @@ class Lease:
             ),
         }
         unarmed = next((text for text, applies in obstacles.items() if applies), "")
-        return Terms(self._boot_id, notes.address, notes.port, waits, unarmed, unarmed == OBSERVING, notes.unprobed)
+        place = (self._boot_id, notes.address, notes.port)
+        return DatedTerms(*place, waits, unarmed, unarmed == OBSERVING, notes.unprobed, notes.switch.serial)
 
     def _confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
         if self._notes.clock.silence_s(sent_s) >= _DOUBT_AFTER_S and self._notes.promises:

@@ -7,6 +7,8 @@ from ..errors import MulliganError
 from ..keys import HOST_COMMON_NAME, Keys
 from ..paths import STATE_DIR
 from .addresses import listen_address
+from .membership import Joining, joining_file
+from .notebook import Notebook
 
 
 def find_etcd() -> str:
@@ -20,6 +22,7 @@ def member_command(setup: Setup, name: str) -> list[str]:
     client_port, peer_port = failover.ports.etcd_client, failover.ports.etcd_peer
     address = listen_address(name, failover.lease_hosts)
     address = f"[{address}]" if ":" in address else address
+    joined = Notebook(joining_file(setup, name), Joining).load().member
     tls = {"cert-file": keys.host(name), "key-file": keys.host(name), "trusted-ca-file": keys.authority}
     tls_flags = {f"{side}{flag}": value for side in ("", "peer-") for flag, value in tls.items()}
     flags = tls_flags | {
@@ -27,7 +30,9 @@ def member_command(setup: Setup, name: str) -> list[str]:
         "peer-client-cert-auth": "true",
         "peer-cert-allowed-cn": HOST_COMMON_NAME,
         "name": name,
-        "data-dir": STATE_DIR / "etcd",
+        # etcd refuses the data of a member that it has dropped, which this host may have been.
+        "data-dir": STATE_DIR / (f"etcd-{joined:x}" if joined else "etcd"),
+        "initial-cluster-state": "existing" if joined else "new",
         "listen-client-urls": f"https://{address}:{client_port}",
         "advertise-client-urls": f"https://{name}:{client_port}",
         "listen-peer-urls": f"https://{address}:{peer_port}",

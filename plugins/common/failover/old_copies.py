@@ -32,6 +32,8 @@ class OldCopies:
         """Mark it to be frozen, killed and reported. The caller holds the lock."""
         if job.superseded or self._notes.fate(job) is not Fate.RUN:
             return  # a verdict deals with it
+        if self._notes.switch.paused and not job.frozen:
+            return
         overlap_s = max(0, later.age_s - (self._now() - job.frozen_at_s if job.frozen else 0))
         duplicate = Duplicate(later.job, self._notes.host, job.run.number if job.run else None, later, overlap_s)
         audit.record("duplicate", f"job {later.label}: {duplicate.text}", logging.WARNING)

@@ -111,6 +111,13 @@ class Roster:
             known = (*([notes.intent] if notes.intent else []), *host.record.verdicts, *notes.verdicts)
             return tuple({verdict.id: verdict for verdict in known}.values())
 
+    def wait_afresh(self) -> None:
+        """As after a start. A judgement that is under way then comes to nothing."""
+        with self._lock:
+            self._started_s = self._now()
+            for name, host in self._hosts.items():
+                self._restart_wait(name, host)
+
     def record(self, name: str) -> HostRecord:
         return self._hosts.get(name, _Host()).record
 

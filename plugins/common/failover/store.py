@@ -4,6 +4,7 @@
 /mulligan/hosts/HOST/lease          there while the guard renews
 /mulligan/hosts/HOST/verdicts/ID
 /mulligan/leader                    the Slurm watcher that acts, where there are several
+/mulligan/switch                    whether mulligan is paused
 /mulligan/pulse                     rewritten by the watcher, so that a quiet watch is a broken one
 """
 
@@ -20,9 +21,11 @@ from ..policy.records import HostRecord, Terms, Verdict
 from ..policy.timing import LEASE_S
 from ..roles import is_this_host
 from .etcd import Change, Entry, Etcd, delete, exists, put, written_at
+from .switch import DatedTerms, Switch, Switchboard
 
 _ROOT = "/mulligan/"
 _HOSTS = f"{_ROOT}hosts/"
+_SWITCH = f"{_ROOT}switch"
 
 
 def member_urls(setup: Setup) -> list[str]:
@@ -65,6 +68,18 @@ class Store:
 
     def pulse(self) -> None:
         self._etcd.transact([], [put(f"{_ROOT}pulse", b"")])
+
+    def read_switch(self) -> Switch:
+        return self._read_switch()[0]
+
+    def offer_switch(self, switch: Switch) -> Switch:
+        """Write it unless etcd has a later one. Returns the latest."""
+        while True:
+            known, revision = self._read_switch()
+            if known.serial >= switch.serial:
+                return known
+            if self._etcd.transact([written_at(_SWITCH, revision)], [put(_SWITCH, msgspec.json.encode(switch))]):
+                return switch
 
     def lead(self, lease: int) -> bool:
         key = f"{_ROOT}leader"
@@ -110,11 +125,21 @@ class Store:
     def remove(self, verdict: Verdict) -> None:
         self._etcd.transact([], [delete(_verdict_key(verdict))])
 
+    def _read_switch(self) -> tuple[Switch, int]:
+        for entry in self._etcd.read_prefix(_SWITCH)[0]:
+            return msgspec.json.decode(entry.value, type=Switch), entry.mod_revision
+        return Switch(), 0
+
     def _own(self, records: dict[str, HostRecord]) -> dict[str, HostRecord]:
         def own(record: HostRecord) -> HostRecord:
             return replace(record, verdicts=tuple(v for v in record.verdicts if v.watcher in ("", self._only)))
 
         return {host: own(record) for host, record in records.items()} if self._only else records
+
+
+def share_switch(board: Switchboard, store: Store) -> None:
+    """Whichever of a watcher and etcd has missed a switch takes it from the other."""
+    board.adopt(store.offer_switch(board.switch))
 
 
 def _terms_key(host: str) -> str:
@@ -145,7 +170,7 @@ def _with_part(record: HostRecord, part: str, entry: Entry | None) -> HostRecord
     if part == "lease":
         return replace(record, lease=entry.lease if entry else 0)
     if part == "terms":
-        terms = msgspec.json.decode(entry.value, type=Terms) if entry else None
+        terms = msgspec.json.decode(entry.value, type=DatedTerms) if entry else None
         return replace(record, terms=terms, revision=entry.mod_revision if entry else 0)
     verdicts = tuple(verdict for verdict in record.verdicts if part != f"verdicts/{verdict.id}")
     if entry and part.startswith("verdicts/"):

@@ -11,6 +11,7 @@ from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes, Tracked
 from .old_copies import OldCopies
+from .standby import Standby
 from .watchers import Watchers
 
 
@@ -24,12 +25,13 @@ class Tracker:
         fence: Fence,
         watcher: Watchers,
         old_copies: OldCopies,
+        standby: Standby,
         now: Callable[[], float],
         ask_after_s: float,
     ) -> None:
         self._notes, self._lock, self._now = notes, lock, now
         self._worker, self._fence, self._watcher = worker, fence, watcher
-        self._old_copies, self._ask_after_s = old_copies, ask_after_s
+        self._old_copies, self._standby, self._ask_after_s = old_copies, standby, ask_after_s
 
     def refresh(self) -> None:
         """Take in the starts that are here now. The caller holds the lock."""
@@ -55,6 +57,7 @@ class Tracker:
         with self._lock:
             now_s = self._now()
             due = [job for job in self._notes.tracked.values() if now_s >= job.ask_at_s and not job.killed]
+            doubts = {job.start.key for job in due if job.doubted}
         if not due or not self._notes.host:
             return
         runs: dict[str, Run] = {}
@@ -64,12 +67,16 @@ class Tracker:
             jobs = [job.start.job for job in due if job.start.job]
             runs = {run.job: run for run in self._watcher.describe(self._notes.host, jobs)} if jobs else {}
             answered = True
+            if self._notes.switch.paused or len(set(jobs)) < len(jobs) or any(run.elsewhere for run in runs.values()):
+                self._standby.ask()  # without etcd, this is how a guard hears of a pause before it ends an old copy
         finally:
             with self._lock:
                 if any(run.elsewhere for run in runs.values()):
                     self.refresh()  # a start that has ended meanwhile is no old copy
                 for job in (job for job in due if job.start.key in self._notes.tracked):
-                    self._note_run(job, runs.get(job.start.job or ""), answered, now_s)
+                    # A question that the cut swallowed must not settle a doubt that its end has raised.
+                    if answered or not job.doubted or job.start.key in doubts:
+                        self._note_run(job, runs.get(job.start.job or ""), answered, now_s)
 
     def _identify(self, jobs: list[Tracked]) -> None:
         unknown = [job.start for job in jobs if job.start.job is None]

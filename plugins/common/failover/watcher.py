@@ -12,12 +12,13 @@ from ..alerts.raising import raise_alert
 from ..errors import NoAnswer
 from ..policy.records import Run, Scene, Stage, Terms, Verdict, show_jobs
 from ..policy.timing import Limits, hold_after_s
-from ..policy.verdicts import Leave, judge_death, judge_silence
+from ..policy.verdicts import Leave, Move, judge_death, judge_silence
 from ..scheduler import Queue
 from .follow_up import FollowUp, announce_loss
 from .probe import Answer, Prober
 from .roster import NEVER, Reboot, Roster, Silence
 from .store import Store
+from .switch import Switchboard
 
 _PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
@@ -38,16 +39,19 @@ class Watcher:
         queue: Queue,
         store: Store,
         prober: Prober,
+        board: Switchboard,
         now: Callable[[], float],
         name: str = "",
         shares_hosts: bool = False,
         leading: Callable[[], bool] = lambda: True,
+        would_move: Callable[[str, Terms, Move], None] = lambda *_: None,
     ) -> None:
         """With `shares_hosts`, other watchers have queues of their own on the same workers."""
         self._name, self._signature, self._leading = name, name if shares_hosts else "", leading
         self._limits, self._observe = limits, observe
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
-        self.follow_up = FollowUp(limits, roster, queue, store, prober, now)
+        self._board, self._would_move = board, would_move
+        self.follow_up = FollowUp(limits, roster, queue, store, prober, now, board.is_paused)
         self._polled = False
         self._braked_s = -NEVER
 
@@ -63,6 +67,8 @@ class Watcher:
 
     def declare_lost(self, name: str) -> str:
         """On an admin's word. A host that shows any sign of life is refused."""
+        if self._board.is_paused():
+            raise NoAnswer(f"mulligan is paused {self._board.switch.note}. Run `mulligan unpause` first")
         record, scene = self._store.read(name), self._queue.look(name)
         if not (record.terms and record.terms.address):
             raise NoAnswer(f"no guard is armed on a worker named {name}, so mulligan cannot check that it is off")
@@ -95,12 +101,15 @@ class Watcher:
                 for run in _unnamed(runs, list(record.verdicts))
                 if not run.pinned and now_s - since_s[name, run.job, run.number] >= hold_after_s(run.timer_s)
             ]
-            if due and record.terms and not record.terms.unarmed and not self._observe and self._leading():
+            if due and record.terms and not record.terms.unarmed and not self._observe and self._acts():
                 self._hold(name, record.terms, due)
+
+    def _acts(self) -> bool:
+        return self._leading() and not self._board.is_paused()
 
     def _take_proof_of_death(self, name: str, reboot: Reboot) -> None:
         """It came back within the wait. HTCondor would still wait out the lease, and Slurm would keep it out."""
-        if not self._observe and self._leading():
+        if not self._observe and self._acts():
             runs = _unnamed([run for run in reboot.runs if not run.pinned], self._forced(name))
             id, boot_id = f"rebooted-{reboot.old_boot_id}{self._signature}", reboot.old_boot_id
             verdict = Verdict(id, name, boot_id, tuple(runs), Stage.ASKED, "it has rebooted", rebooted=True)
@@ -133,7 +142,7 @@ class Watcher:
         if silence.probing_since_s == NEVER:
             silence.probing_since_s, silence.next_look_s = probed_s, probed_s + _LEAST_PROBING_S
         silence_s = probed_s - silence.since_s
-        if not self._leading():
+        if not self._acts():
             return max(0.5, silence_s / 20)
         if probed_s >= silence.next_look_s:
             self._judge(name, terms, silence, silence_s)
@@ -150,6 +159,8 @@ class Watcher:
             terms = replace(terms, unarmed="")
         if self._name in terms.unprobed:
             terms = replace(terms, unarmed=terms.unarmed or "this watcher has never reached it")
+        if self._board.doubts(terms):
+            terms = replace(terms, unarmed=terms.unarmed or "it has not been heard since the pause")
         if brake and self._now() > self._braked_s + _BRAKE_SAID_S:
             self._braked_s = self._now()
             audit.record(
@@ -173,6 +184,7 @@ class Watcher:
             look_at_s = verdict.due_s or look_at_s
         elif self._observe:
             _say(name, silence, f"would move {show_jobs(verdict.runs)}")
+            self._would_move(name, terms, verdict)
         elif runs := _unnamed(list(verdict.runs), self._forced(name)):
             intent = self._verdict(name, terms.boot_id, tuple(runs), verdict.reason, scene, proved=bool(proof))
             self._roster.intend(intent, silence)

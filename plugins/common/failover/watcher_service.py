@@ -1,46 +1,53 @@
 """Runs the watcher as a process."""
 
-import heapq
 import logging
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from functools import partial
 
 from .. import audit
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
-from ..config import Config, Setup
+from ..blame.onlooker import READ_S, Finished, Onlooker
+from ..config import Setup
 from ..errors import NoAnswer
 from ..heartbeat import Heartbeat
 from ..history.desk import Desk
+from ..history.pausing import PausingDesk
 from ..keys import Keys
 from ..paths import STATE_DIR
 from ..policy.records import Run
-from ..roles import controller_name
+from ..roles import controller_name, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
 from .addresses import listen_address
+from .agenda import THREADS, Agenda
 from .endpoint import Health, Request
 from .endpoint_server import EndpointServer, Route
 from .leadership import Leadership
-from .loops import Loop, Trouble, catch_stop_signals
+from .loops import Loop, catch_stop_signals
 from .notebook import Notebook
+from .observer import FOLLOW_S, Observer
 from .power import PowerCheck
 from .probe import Answer, Prober
-from .roster import NEVER, Roster, WatcherNotes
-from .store import open_store
+from .roster import Roster, WatcherNotes
+from .sightings import SIGHTINGS_FILE, Sightings
+from .store import open_store, share_switch
+from .switch import SWITCH_FILE, Switchboard, SwitchNotes
 from .watcher import Watcher
 
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4
+_SHARE_S = 1
 _LATELY_S = 120
 _REPAIR_S = 5
-_THREADS = 16
 _QUERIES_AT_ONCE = 4
 
 
-def run_watcher(setup: Setup, queue: Queue, jobs: Jobs, repairs: Repairs | None) -> None:
+def run_watcher(
+    setup: Setup, queue: Queue, jobs: Jobs, repairs: Repairs | None, finished_since: Callable[[float], list[Finished]]
+) -> None:
     config, stop = setup.config, catch_stop_signals()
     name = controller_name(config) or config.controller
     server = EndpointServer(
@@ -49,16 +56,25 @@ def run_watcher(setup: Setup, queue: Queue, jobs: Jobs, repairs: Repairs | None)
         Keys.of(setup).server_context(name),
     )
     repairs = repairs if name == config.controller else None  # a backup would not know what has been repaired
-    desk = Desk(config, jobs) if config.runner else None
-    routes = _start_basics(config, queue, desk, repairs) | (desk.start() if desk else {})
-    server.routes = routes | (_start_failover(setup, name, queue, desk) if config.failover.enabled else {})
+    board = Switchboard(Notebook(SWITCH_FILE, SwitchNotes))
+    desk = PausingDesk(config, jobs, board.is_paused) if config.runner else None
+    sightings = Notebook(SIGHTINGS_FILE, Sightings)
+    observer = Observer(sightings, queue, jobs) if config.observe else None
+    if observer and observes_failures(config) and (name == config.controller or config.scheduler == "condor"):
+        onlooker = Onlooker(config.hosts, finished_since, lambda: len(jobs.reasons()), observer)
+        Loop("read how jobs ended", onlooker.read, READ_S).start()
+    routes = _start_failover(setup, name, queue, desk, board, observer) if config.failover.enabled else {}
+    routes["/sightings"] = lambda *_: observer.sightings() if observer else sightings.load(or_afresh=True)
+    server.routes = _start_basics(setup, queue, desk, repairs, board) | (desk.start() if desk else {}) | routes
     threading.Thread(target=server.serve_forever, daemon=True).start()
     audit.record("started", "watching the workers' leases" if config.failover.enabled else "watching, with no etcd")
     Loop("show that it runs", Heartbeat("watcher").beat, 1).start()
     stop.wait()
 
 
-def _start_basics(config: Config, queue: Queue, desk: Desk | None, repairs: Repairs | None) -> dict[str, Route]:
+def _start_basics(
+    setup: Setup, queue: Queue, desk: Desk | None, repairs: Repairs | None, board: Switchboard
+) -> dict[str, Route]:
     """What needs no etcd."""
     queries = threading.Semaphore(_QUERIES_AT_ONCE)
 
@@ -79,22 +95,33 @@ def _start_basics(config: Config, queue: Queue, desk: Desk | None, repairs: Repa
             if desk:
                 desk.note_duplicate(duplicate)
 
+    def repair() -> None:
+        if repairs and not board.is_paused():
+            repairs.step()
+
     if repairs:
-        Loop("repair the scheduler's state", repairs.step, _REPAIR_S, retry_s=6 * _REPAIR_S).start()
+        # Not at once: a pause that this watcher has missed is still on its way from etcd.
+        repairing = Loop("repair the scheduler's state", repair, _REPAIR_S, retry_s=6 * _REPAIR_S)
+        starting = threading.Timer(_REPAIR_S * setup.config.failover.enabled, repairing.start)
+        starting.daemon = True
+        starting.start()
     return {
         "/describe": describe,
         "/duplicate": note_duplicate,
         "/unstuck": lambda request, _: repairs.note_unstuck(request.host) if repairs else None,
-        "/health": lambda *_: Health(config.observe, "", ""),
+        "/health": lambda *_: Health(setup.config.observe, "", "", board.pause_note),
+        "/switch": lambda request, _: board.adopt(request.switch),
     }
 
 
-def _start_failover(setup: Setup, name: str, queue: Queue, desk: Desk | None) -> dict[str, Route]:
+def _start_failover(
+    setup: Setup, name: str, queue: Queue, desk: Desk | None, board: Switchboard, observer: Observer | None
+) -> dict[str, Route]:
     config = setup.config
     several = len(config.controllers) > 1
     shares_hosts = several and config.scheduler == "condor"
     roster = Roster(Notebook(STATE_DIR / "watcher.json", WatcherNotes), time.monotonic)
-    store = open_store(setup, _ETCD_TIMEOUT_S, _THREADS, prefer_local=True, only=name if shares_hosts else "")
+    store = open_store(setup, _ETCD_TIMEOUT_S, THREADS, prefer_local=True, only=name if shares_hosts else "")
     leadership = Leadership(store, time.monotonic, on_gain=lambda: agenda.add(roster.names()))
     watcher = Watcher(
         limits=config.failover.limits,
@@ -103,10 +130,12 @@ def _start_failover(setup: Setup, name: str, queue: Queue, desk: Desk | None) ->
         queue=queue,
         store=store,
         prober=Prober(),
+        board=board,
         now=time.monotonic,
         name=name,
         shares_hosts=shares_hosts,
         leading=leadership.held if several and not shares_hosts else lambda: True,
+        would_move=observer.would_move if observer else lambda *_: None,
     )
     barring = Loop("keep jobs off silent hosts", watcher.follow_up.keep_away, 1)
 
@@ -116,7 +145,13 @@ def _start_failover(setup: Setup, name: str, queue: Queue, desk: Desk | None) ->
         finally:
             barring.wake()
 
-    agenda: _Agenda = _Agenda(attend)
+    agenda: Agenda = Agenda(attend)
+
+    def wait_afresh() -> None:
+        roster.wait_afresh()
+        agenda.add(roster.names())
+
+    board.on_change = wait_afresh
 
     def follow() -> None:
         for count, records in enumerate(store.follow(timeout_s=3 * _PULSE_S)):
@@ -125,12 +160,17 @@ def _start_failover(setup: Setup, name: str, queue: Queue, desk: Desk | None) ->
                 desk.note_verdicts(verdict for record in records.values() for verdict in record.verdicts)
 
     pulsing = Loop("write to etcd", store.pulse, _PULSE_S)
+    sharing = Loop("share the pause", partial(share_switch, board, store), _SHARE_S, retry_s=_PULSE_S)
     holding = Loop("query the scheduler", watcher.hold_out_of_touch, queue.poll_s, retry_s=1)
 
     def acknowledge(request: Request, _: str) -> object:
         verdicts = roster.acknowledge(request.host)
         agenda.add([request.host])
         return verdicts
+
+    def release(request: Request, address: str) -> object:
+        board.adopt(request.switch, release=True)
+        return acknowledge(request, address)
 
     def declare_lost(request: Request, _: str) -> str:
         wanted = request.host.lower()
@@ -139,17 +179,20 @@ def _start_failover(setup: Setup, name: str, queue: Queue, desk: Desk | None) ->
 
     if several and not shares_hosts:
         Loop("lead", leadership.renew, _PULSE_S).start()
+    if observer:
+        Loop("follow what the scheduler does", partial(observer.follow, roster.record), FOLLOW_S).start()
     if command := shlex.split(config.failover.power_command):
         Loop("ask for power states", PowerCheck(command, roster, lambda host: agenda.add([host])).step, 0.2).start()
-    for loop in (pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
+    for loop in (sharing, pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
         loop.start()
     threading.Thread(target=agenda.run, daemon=True).start()
     return {
         "/acknowledge": acknowledge,
-        "/unreachable": lambda *_: roster.lately_unreachable(_LATELY_S),
+        "/release": release,
+        "/unreachable": lambda *_: {} if board.is_paused() else roster.lately_unreachable(_LATELY_S),
         "/lost": declare_lost,
         "/introduce": _introduce,
-        "/health": lambda *_: Health(config.observe, pulsing.trouble.text, holding.trouble.text),
+        "/health": lambda *_: Health(config.observe, pulsing.trouble.text, holding.trouble.text, board.pause_note),
     }
 
 
@@ -157,42 +200,3 @@ def _introduce(request: Request, address: str) -> str:
     if Prober.knock(address, request.port) is Answer.NONE:
         raise NoAnswer(f"the watcher's probe of {address} port {request.port} got no answer")
     return address
-
-
-class _Agenda:
-    """Attends each host when it is due, in one thread at a time, so that a slow one delays no other."""
-
-    def __init__(self, attend: Callable[[str], float]) -> None:
-        self._attend = attend
-        self._trouble = Trouble("attend to a worker")
-        self._changed = threading.Condition()
-        self._heap: list[tuple[float, str]] = []
-        self._due_s: dict[str, float] = {}
-        self._busy: set[str] = set()
-
-    def add(self, names: Iterable[str], delay_s: float = 0) -> None:
-        due_s = time.monotonic() + delay_s
-        with self._changed:
-            for name in names:
-                if due_s < self._due_s.get(name, NEVER):
-                    self._due_s[name] = due_s
-                    heapq.heappush(self._heap, (due_s, name))
-                    self._changed.notify()
-
-    def run(self) -> None:
-        with ThreadPoolExecutor(_THREADS) as pool, self._changed:
-            while True:
-                while not self._heap or self._heap[0][0] > time.monotonic():
-                    self._changed.wait(self._heap[0][0] - time.monotonic() if self._heap else None)
-                due_s, name = heapq.heappop(self._heap)
-                if self._due_s.get(name) == due_s and name not in self._busy:
-                    del self._due_s[name]
-                    self._busy.add(name)
-                    pool.submit(self._visit, name)
-
-    def _visit(self, name: str) -> None:
-        again_s = self._trouble.attempt(lambda: self._attend(name), retry_s=0.3) or 0
-        with self._changed:
-            self._busy.remove(name)
-            asked_meanwhile = self._due_s.pop(name, None) is not None
-            self.add([name], 0 if asked_meanwhile else again_s)

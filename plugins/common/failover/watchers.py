@@ -11,6 +11,7 @@ from ..errors import KeysRefused, NoAnswer, Refused
 from ..policy.records import Duplicate, Run, Verdict
 from ..roles import is_this_host
 from .endpoint import WatcherClient
+from .switch import Switch
 
 Reply = TypeVar("Reply")
 
@@ -36,6 +37,14 @@ class Watchers:
         if refusal:
             raise refusal
         return tuple({verdict.id: verdict for verdict in verdicts}.values())
+
+    def release(self, host: str, pause: Switch) -> tuple[Verdict, ...]:
+        """Each must answer. One that is down would go by the old terms when it starts."""
+        answers = [watcher.release(host, pause) for watcher in self.by_name.values()]
+        return tuple({verdict.id: verdict for verdicts in answers for verdict in verdicts}.values())
+
+    def switch(self) -> Switch:
+        return self.ask("", WatcherClient.switch)
 
     def introduce(self, port: int) -> str:
         for name in self.unprobed:

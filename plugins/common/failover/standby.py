@@ -1,0 +1,56 @@
+"""How a guard follows `pause` and `unpause`."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..errors import NoAnswer
+from .guard_notes import GuardNotes
+from .lease import Lease
+from .store import Store
+from .switch import Switch, announce
+from .watchers import Watchers
+
+LISTEN_S = 1
+
+
+class Standby:
+    def __init__(
+        self,
+        *,
+        notes: GuardNotes,
+        lock: threading.Lock,
+        save: Callable[[], None],
+        lease: Lease,
+        store: Store,
+        watcher: Watchers,
+    ) -> None:
+        self._notes, self._lock, self._save = notes, lock, save
+        self._lease, self._store, self._watcher = lease, store, watcher
+
+    def listen(self) -> None:
+        """The next renewal publishes what a pause does to the terms. Without etcd, the watchers are told."""
+        try:
+            self._adopt(self._store.read_switch())
+        except NoAnswer:
+            if self._notes.tracked and self.ask() and self._notes.promises and not self._lease.is_fresh():
+                self._lease.release()
+
+    def ask(self) -> bool:
+        """Whether mulligan is paused: by the watcher's word or, failing that, by the last that was heard."""
+        with suppress(NoAnswer):
+            self._adopt(self._watcher.switch())
+        return self._notes.switch.paused
+
+    def _adopt(self, switch: Switch) -> None:
+        with self._lock:
+            old = self._notes.switch
+            if switch.serial <= old.serial:
+                return
+            self._notes.switch = switch
+            if old.paused and not switch.paused:
+                for job in self._notes.tracked.values():
+                    job.ask_at_s = 0  # the scheduler may have replaced it meanwhile
+            self._save()
+        if switch.paused != old.paused:
+            announce(switch)

@@ -1,0 +1,31 @@
+"""The finished jobs in this schedd's history."""
+
+from ..common.blame.onlooker import Finished
+from ..common.door import Door
+from ..common.policy.blame import Strike
+from .tools import number, query
+
+_MOST_JOBS = 20_000
+_COLUMNS = (
+    "string(splitSlotName(LastRemoteHost)[1])",
+    'strcat(ClusterId, ".", ProcId)',
+    "string(Owner)",
+    "int(CompletionDate)",
+    "int(ExitBySignal =?= true ? 128 + ExitSignal : ExitCode)",
+    "ProcId > 0 || TotalSubmitProcs > 1",
+    "int(JobCurrentStartDate)",
+)
+
+
+def finished_since(door: Door, since_s: float) -> list[Finished]:
+    """The file is read from its end, and only as far back as that."""
+    scan = ["-completedsince", str(int(since_s) - 1), "-scanlimit", str(_MOST_JOBS)]
+    ran = "JobStatus == 4 && JobUniverse == 5 && isString(LastRemoteHost)"
+    ends = []
+    for host, job, owner, ended, code, many, began in query(
+        door, ["condor_history", *scan, "-constraint", ran], _COLUMNS
+    ):
+        ended_s, run = number(ended), number(began)
+        strike = Strike(job, owner, ended_s, number(code), many == "true", max(0, ended_s - run), run)
+        ends.append(Finished(host.lower(), strike))
+    return ends
