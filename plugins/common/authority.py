@@ -28,7 +28,7 @@ def issue_missing_keys(setup: Setup) -> list[Path]:
     if not missing:
         return []
     if not keys.signing_key.exists():
-        if any(keys.folder.iterdir()):
+        if any(file.suffix != ".joins" for file in keys.folder.iterdir()):
             raise MulliganError(
                 f"{missing[0]} is missing, and so is {keys.signing_key}, which signs it. Run this on "
                 f"{config.controller}. If it is lost there, remove {keys.folder}, run `mulligan init` and export again."

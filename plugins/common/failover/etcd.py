@@ -130,6 +130,8 @@ class Etcd:
             self._leave(index)
 
     def _call(self, path: str, body: object, kind: type[Reply]) -> Reply:
+        if not self._members:
+            raise NoAnswer("there are no lease hosts")
         index = self._current
         try:
             return _decode(self._members[index].post(f"/v3/{path}", body), kind)

@@ -81,6 +81,8 @@ def run_guard(setup: Setup, worker: Worker) -> None:
 
     def keep_in_touch() -> None:
         guard.old_copies.keep_in_touch()
+        if guard.standby.is_paused():
+            guard.standby.ask()
         if guard.tracker.has_questions():
             learning.wake()
 

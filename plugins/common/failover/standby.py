@@ -28,6 +28,9 @@ class Standby:
         self._notes, self._lock, self._save = notes, lock, save
         self._lease, self._store, self._watcher = lease, store, watcher
 
+    def is_paused(self) -> bool:
+        return self._notes.switch.paused
+
     def listen(self) -> None:
         """The next renewal publishes what a pause does to the terms. Without etcd, the watchers are told."""
         try:
@@ -40,7 +43,7 @@ class Standby:
         """Whether mulligan is paused: by the watcher's word or, failing that, by the last that was heard."""
         with suppress(NoAnswer):
             self._adopt(self._watcher.switch())
-        return self._notes.switch.paused
+        return self.is_paused()
 
     def _adopt(self, switch: Switch) -> None:
         with self._lock:
