@@ -12,7 +12,6 @@ from mulligan.drill.lab import wait_for
 
 from .steps import assert_unharmed, finish, kinds_of_events, start, stop_serving, wait_for_event
 
-pytestmark = pytest.mark.thorough
 HARM = {"frozen", "verdict", "killed", "held"}
 CONFIG = "/etc/mulligan/mulligan.yaml"
 ROOT = Path(__file__).parents[2]
@@ -38,10 +37,15 @@ def assert_no_harm(cluster, job):
     assert not HARM & kinds_of_events(cluster)
 
 
+def status_of(cluster):
+    return cluster.head.attempt("mulligan", "status", "--json").stdout
+
+
 def report(host):
     return json.loads(host.run("mulligan", "report", "--json"))
 
 
+@pytest.mark.thorough
 def test_a_pause_outlasts_a_reboot_and_a_cut_in_it_harms_nothing(boot, scheduler):
     cluster = boot(scheduler, workers=2)
     job, worker = start(cluster)
@@ -64,6 +68,7 @@ def test_a_pause_outlasts_a_reboot_and_a_cut_in_it_harms_nothing(boot, scheduler
 
 def test_a_pause_needs_no_etcd_and_holds_back_blame_but_not_an_owners_policy(boot):
     cluster = boot("slurm", workers=2, lease_hosts=(), settings="hosts: {rule: plain}\nfailover:")
+    wait_for(lambda: sum((event.role, event.kind) == ("clerk", "started") for event in cluster.events()) == 3, "clerks")
     stop_serving(cluster.head)
     cluster.head.run("mulligan", "pause")
     cluster.serve(cluster.head)
@@ -79,6 +84,7 @@ def test_a_pause_needs_no_etcd_and_holds_back_blame_but_not_an_owners_policy(boo
     wait_for(cluster.workers_out, "a host to be disabled", every_s=0.5)
 
 
+@pytest.mark.thorough
 def test_new_keys_and_a_new_config_reach_each_host_in_turn_and_harm_no_job(boot):
     cluster = boot("slurm", workers=2)
     job, worker = start(cluster)
@@ -98,6 +104,7 @@ def test_new_keys_and_a_new_config_reach_each_host_in_turn_and_harm_no_job(boot)
     job.wait_for_run(2)
 
 
+@pytest.mark.thorough
 def test_a_worker_is_added_and_a_dead_lease_host_replaced_under_a_running_job(boot):
     cluster = boot("slurm", install=False, workers=2)
     head, (first, added) = cluster.head, cluster.workers
@@ -145,6 +152,7 @@ def put_code(host, folder):
     host.run("sh", "-c", f"rm -r {place} && cp -r /shared/{folder} {place}")
 
 
+@pytest.mark.thorough
 def test_an_upgrade_from_the_first_release_one_host_at_a_time_harms_no_job(boot, scheduler):
     commit = last_commit_of("0.1.0")
     cluster = boot(scheduler, install=False, workers=2)
@@ -161,7 +169,7 @@ def test_an_upgrade_from_the_first_release_one_host_at_a_time_harms_no_job(boot,
     for name in ("n1", "login1", "head", "n2", "login2"):  # each release's guard meets the other's watcher
         put_code(cluster.hosts[name], "new")
         reinstall(cluster, cluster.hosts[name])
-        wait_for(lambda: cluster.head.attempt("mulligan", "status").stdout.count(" armed") >= 2, "the guards", 60, 1)
+        wait_for(lambda: status_of(cluster).count('"state": "armed"') == 2, "the guards", 60, 1)
     cluster.wait_until_armed()
     for job in jobs:
         assert_no_harm(cluster, job)
@@ -174,12 +182,13 @@ SHORT_TIMER = {"slurm": "SlurmdTimeout=30", "condor": "JOB_DEFAULT_LEASE_DURATIO
 FAILS_ON_N1 = '#!/bin/sh\n[ "$(hostname -s)" != n1 ] && sleep 1\n'
 
 
+@pytest.mark.thorough
 def test_observe_mode_reports_what_the_scheduler_then_did(boot, scheduler):
     cluster = boot(scheduler, install=False, workers=2, extra=SHORT_TIMER[scheduler])
     cluster.head.run("mulligan", "init", scheduler, "--observe", "--lease-hosts", "head,login1,login2")
     cluster.distribute()
     cluster.each(cluster.hosts.values(), cluster.install_on)
-    wait_for(lambda: cluster.head.attempt("mulligan", "status").stdout.count("in observe mode") >= 2, "guards", 60, 1)
+    wait_for(lambda: status_of(cluster).count("in observe mode") >= 2, "guards", 60, 1)
     cluster.head.write("/shared/task.sh", FAILS_ON_N1, mode="755")
     cluster.submit_tasks("/shared/task.sh", "task", 30, "user1")
     wait_for(cluster.queue_is_empty, "the tasks to end", 120, 1)
@@ -194,4 +203,4 @@ def test_observe_mode_reports_what_the_scheduler_then_did(boot, scheduler):
     assert lost["saved_s"] < time.time() - lost_s
     assert (bad["host"], bad["step"]) == ("n1", "suspect")
     assert not HARM & kinds_of_events(cluster)
-    print(spare.run("mulligan", "report"))
+    assert f"would move job {job.id}; the scheduler requeued it" in spare.run("mulligan", "report")

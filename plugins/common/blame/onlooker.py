@@ -59,7 +59,8 @@ class Onlooker:
             streak = streak.after_failure(strike)
         else:
             self._book.note_end(host, strike)
-            streak = streak.after_success(strike.ended_s - strike.ran_s * (self._settings.rule != "plain"))
+            plain = self._settings.rule == "plain"
+            streak = streak.after_success(strike.ended_s) if plain else streak.after_good_start(strike.began_s)
         self._streaks[host] = streak
         if strike.code or not streak.strikes:
             self._observer.note_end(host, failed=bool(strike.code))
