@@ -178,7 +178,11 @@ def test_an_upgrade_from_the_first_release_one_host_at_a_time_harms_no_job(boot,
     wait_for_event(cluster, "requeued")
 
 
-SHORT_TIMER = {"slurm": "SlurmdTimeout=30", "condor": "JOB_DEFAULT_LEASE_DURATION = 40"}
+SHORT_TIMER = {
+    "slurm": "SlurmdTimeout=30",
+    "condor": "JOB_DEFAULT_LEASE_DURATION = 40\nSTARTER_INITIAL_UPDATE_INTERVAL = 1\n"
+    "STARTER_UPDATE_INTERVAL = 5\nSTARTER_UPDATE_INTERVAL_MAX = 5",
+}
 FAILS_ON_N1 = '#!/bin/sh\n[ "$(hostname -s)" != n1 ] && sleep 1\n'
 
 
@@ -195,12 +199,13 @@ def test_observe_mode_reports_what_the_scheduler_then_did(boot, scheduler):
 
     job, worker = start(cluster)
     spare = next(host for host in cluster.workers if host is not worker)
+    time.sleep(6)  # HTCondor's shadow counts from the starter's first update
     lost_s = worker.power_off()
     seen = wait_for(lambda: (seen := report(spare))["hours_saved"] and seen, "the requeue", 180, 2)
     (lost,), (bad,) = seen["lost_jobs"], seen["bad_hosts"]
     assert (lost["job"], lost["outcome"]) == (job.id, "requeued")
     assert 5 < lost["saved_s"] == pytest.approx(seen["hours_saved"] * 3600)
     assert lost["saved_s"] < time.time() - lost_s
-    assert (bad["host"], bad["step"]) == ("n1", "suspect")
+    assert (bad["host"].partition(".")[0], bad["step"]) == ("n1", "suspect")
     assert not HARM & kinds_of_events(cluster)
     assert f"would move job {job.id}; the scheduler requeued it" in spare.run("mulligan", "report")
