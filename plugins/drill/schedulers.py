@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from ..common.rendering import render
 from .cluster import Cluster
+from .image import RELEASE
 from .jobs import Job
-from .lab import Host, wait_for
+from .lab import Host, LabError, wait_for
 
 
 class SlurmCluster(Cluster):
@@ -17,7 +18,8 @@ class SlurmCluster(Cluster):
         workers = [worker.name for worker in self.workers]
         text = render("drill/slurm.conf", workers=workers, cpus=self.cpus, cgroups=self.cgroups, extra=self.extra)
         host.write("/etc/slurm/slurm.conf", text)
-        host.write("/etc/slurm/cgroup.conf", f"CgroupPlugin={'cgroup/v1' if self.cgroups else 'disabled'}\n")
+        plugin = "cgroup/v1" if self.cgroups else RELEASE.idle_cgroup_plugin
+        host.write("/etc/slurm/cgroup.conf", f"CgroupPlugin={plugin}\n")
         host.run("install", "-d", "-o", "slurm", "/var/lib/slurm/slurmctld", "/var/log/slurm")
 
     def start_scheduler(self, host: Host) -> None:
@@ -63,6 +65,8 @@ class CondorCluster(Cluster):
     _password = secrets.token_hex(16)
 
     def configure(self, host: Host) -> None:
+        if not RELEASE.has_condor:
+            raise LabError("This release of Debian has no HTCondor. Use --scheduler slurm, or unset MULLIGAN_LAB_DEBIAN.")
         text = render("drill/condor.conf", head=host is self.head, cpus=self.cpus, extra=self.extra)
         host.write("/etc/condor/config.d/50-drill.conf", text)
         host.write("/etc/condor/passwords.d/POOL", self._password, mode="600")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from ..common.policy.rules import rules_for
 from ..common.runner.job import read_text
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 SUBMITTED = "MULLIGAN_SUBMITTED"
 """From job_submit.lua: `TIME-RANDOM;who else owns its retries;its attributes`. The job itself never sees it."""
 LIMIT_LEAD_S = 3
+_SHORTEST_LIMIT_S = 60
 _TIDY_S = 0.1
 _SIGTERM = 15
 
@@ -47,6 +49,8 @@ class SlurmSeat(Seat):
         self.watched = self.rules["runner"]
         if end := environment.get("SLURM_JOB_END_TIME"):
             self.limit_at_s = int(end) - LIMIT_LEAD_S
+        else:  # before 23.02 only slurmctld knows, so it is asked before any limit can be near
+            self.limit_at_s = time.time() + _SHORTEST_LIMIT_S / 2
         self.holder = f"{site['scratch_dir']}/{self.id}"
         self._made_holder = not (_owner(site["scratch_dir"]) == 0 and _owner(self.holder) == os.getuid())
         if self._made_holder:  # the Prolog could not

@@ -4,6 +4,7 @@ import itertools
 import json
 
 from mulligan.drill.lab import wait_for
+from mulligan.slurm.squeue import parse_exit
 
 QUICK_MATCHES = "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
 # A cycle that meets a stale ad would otherwise cost a job up to five minutes, as on stock.
@@ -106,7 +107,7 @@ class Task:
         argv = ["squeue", "--noheader", "--states=all", f"--jobs={self.id}", "--Format=State,exit_code"]
         state, status = head.run(*argv).split()[:2]
         if state in ("COMPLETED", "FAILED"):
-            code, signal = map(int, status.split(":"))
+            code, signal = map(int, parse_exit(status).split(":"))
             return [-signal or code]
         return [] if state in ("PENDING", "RUNNING", "COMPLETING") else [state]
 
