@@ -66,7 +66,9 @@ class CondorCluster(Cluster):
 
     def configure(self, host: Host) -> None:
         if not RELEASE.has_condor:
-            raise LabError("This release of Debian has no HTCondor. Use --scheduler slurm, or unset MULLIGAN_LAB_DEBIAN.")
+            raise LabError(
+                "This release of Debian has no HTCondor. Use --scheduler slurm, or unset MULLIGAN_LAB_DEBIAN."
+            )
         text = render("drill/condor.conf", head=host is self.head, cpus=self.cpus, extra=self.extra)
         host.write("/etc/condor/config.d/50-drill.conf", text)
         host.write("/etc/condor/passwords.d/POOL", self._password, mode="600")

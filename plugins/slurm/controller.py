@@ -1,8 +1,12 @@
-"""Reads slurmctld's state through Slurm's commands."""
+"""Reads and changes slurmctld's state, through Slurm's commands or pyslurm."""
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
 
@@ -10,8 +14,12 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.marked_rows import Row
 from .comment import split_comment
+from .library import Declined, Library
 from .squeue import list_jobs, parse_elapsed
 
+Answer = TypeVar("Answer")
+NodeFlag = Literal["", "DRAIN", "NOT_RESPONDING"]
+_FLAG_OPTIONS = {"": [], "DRAIN": ["--states=drain"], "NOT_RESPONDING": ["--dead"]}
 RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
 """A node with one of these flags is not expected to run slurmd."""
 JOB_FIELDS = (
@@ -53,45 +61,104 @@ class Node(Struct, frozen=True):
 
 
 class Controller:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    """With a library, each call tries that first. The commands make every call that it declines."""
+
+    def __init__(self, door: Door, library: Library | None = None) -> None:
+        self._door, self._library = door, library
         os.environ["SLURM_TIME_FORMAT"] = "%s"
 
-    def jobs(self, *filters: str) -> list[Job]:
-        return [parse_job(row) for row in list_jobs(self._door, JOB_FIELDS, *filters)]
+    def jobs(self, states: Sequence[str] = (), hosts: Sequence[str] = (), ids: Sequence[str] = ()) -> list[Job]:
+        """An empty filter lets all through. An id is a job's own, and brings no other task of its array."""
+        filters = [f"--states={','.join(states) or 'all'}", *_options(nodelist=hosts, jobs=ids)]
+        rows = self._read(
+            "jobs", lambda: list_jobs(self._door, JOB_FIELDS, *filters), states=states, hosts=hosts, ids=ids
+        )
+        return [parse_job(row) for row in rows if not ids or row["JobID"] in ids]
 
-    def nodes(self, *filters: str) -> list[Node]:
-        scope = [] if any(word.startswith("--partition") for word in filters) else ["--all"]
-        argv = [
-            "sinfo",
-            "--noheader",
-            *scope,
-            "--Node",
-            "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:|",
-            *filters,
-        ]
-        nodes = map(parse_node, self._door.read(argv).splitlines())
-        return list({node.name: node for node in nodes}.values())
+    def nodes(self, names: Sequence[str] = (), partitions: Sequence[str] = (), flag: NodeFlag = "") -> list[Node]:
+        argv = ["sinfo", "--noheader", "--Node", "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:|"]
+        argv += [*(_options(partition=partitions) or ["--all"]), *_options(nodes=names), *_FLAG_OPTIONS[flag]]
+        lines = self._read(
+            "nodes", lambda: self._door.read(argv).splitlines(), names=names, partitions=partitions, flag=flag
+        )
+        return list({node.name: node for node in map(parse_node, lines)}.values())
 
     def node(self, name: str) -> Node | None:
-        return next(iter(self.nodes(f"--nodes={name}")), None)
+        found = self.nodes([name])
+        # Asked for one node, slurmctld gives a stale count of busy CPUs, and Slurm shows MIXED in place of DOWN.
+        if found and found[0].reason and "MIXED" in found[0].flags:
+            found = self.nodes([name, name])
+        return next(iter(found), None)
 
     def settings(self) -> dict[str, str]:
+        """All of them, as scontrol names them."""
         lines = self._door.read(["scontrol", "show", "config"])
         return {key: value.strip() for key, value in re.findall(r"^([\w\[\]]+) *= (.*)$", lines, re.MULTILINE)}
 
+    def node_timeout_s(self) -> int:
+        """0 if Slurm never gives a node up."""
+        return leading_number(self._read("settings", self.settings).get("SlurmdTimeout"), 300)
+
     def quick_rerun_skips_prolog(self) -> bool:
         """Within `cred_expire`, a node that gets only steps of a job takes it for the last run, and runs no Prolog."""
-        live = self.settings()
+        live = self._read("settings", self.settings)
         prologs = {key: value for key, value in live.items() if key.partition("[")[0] == "Prolog" and value != "(null)"}
-        # Before lines added up, ours may stand for the site's.
-        sites = any(key == "Prolog" or not value.endswith("mulligan-prolog") for key, value in prologs.items())
+        sites = any(
+            not path.endswith("mulligan-prolog") or (key == "Prolog" and _calls_the_sites(path))
+            for key, path in prologs.items()
+        )
         return sites and "alloc" not in live.get("PrologFlags", "").lower()
 
     def expand(self, nodes: str) -> Sequence[str]:
-        return (
-            self._door.read(["scontrol", "show", "hostnames", nodes]).split() if re.search(r"[\[,]", nodes) else [nodes]
+        if not re.search(r"[\[,]", nodes):
+            return [nodes]
+        return self._read(
+            "expand", lambda: self._door.read(["scontrol", "show", "hostnames", nodes]).split(), nodes=nodes
         )
+
+    def set_node(self, name: str, state: str, why: str, reason: str = "") -> None:
+        argv = ["scontrol", "update", f"nodename={name}", f"state={state}", *([f"reason={reason}"] if reason else [])]
+        self._change(argv, why, None, "set_node", name=name, state=state, reason=reason)
+
+    def start_now(self, labels: Sequence[str], priority: int | None, why: str) -> None:
+        """A job that has started meanwhile is left alone."""
+        place = [f"priority={priority}"] if priority else []
+        argv = ["scontrol", "update", f"jobid={','.join(labels)}", "starttime=now", *place]
+        call = "start_now" if all(map(str.isdigit, labels)) else None  # pyslurm cannot name one task of an array
+        self._change(argv, why, "no longer pending", call, ids=labels, priority=priority)
+
+    def hold(self, label: str, why: str) -> None:
+        """As its owner's hold, so that they can release it. pyslurm 25.11.2 crashes on that."""
+        self._door.change(["scontrol", "uhold", label], why)
+
+    def _read(self, call: str, by_command: Callable[[], Answer], /, **arguments: object) -> Answer:
+        if self._library:
+            with suppress(Declined):
+                return cast(Answer, self._library.read(call, **arguments))
+        return by_command()
+
+    def _change(self, argv: list[str], why: str, nothing: str | None, call: str | None, /, **arguments: object) -> None:
+        """The audit record has the command, whichever back end does the work."""
+
+        def make() -> None:
+            if self._library and call:
+                with suppress(Declined):
+                    self._library.change(call, **arguments)
+                    return
+            self._door.read(argv, nothing)
+
+        self._door.act(shlex.join(argv), why, make)
+
+
+def _calls_the_sites(prolog: str) -> bool:
+    """Before lines added up, ours takes the place of the site's, and ends by running that. Unknown counts as yes."""
+    with suppress(OSError):
+        return not Path(prolog).read_bytes().endswith(b"\nexit 0\n")
+    return True
+
+
+def _options(**lists: Sequence[str]) -> list[str]:
+    return [f"--{option}={','.join(values)}" for option, values in lists.items() if values]
 
 
 def parse_job(row: Row) -> Job:

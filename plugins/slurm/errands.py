@@ -35,7 +35,7 @@ class SlurmErrands:
     def hurry(
         self, errands: Sequence[Errand], rows: Mapping[str, Row], keep: Callable[[Errand], None]
     ) -> Iterator[Step]:
-        usable, pending = cache(self.usable_nodes), cache(lambda: self._controller.jobs("--states=PENDING"))
+        usable, pending = cache(self.usable_nodes), cache(lambda: self._controller.jobs(["PENDING"]))
         seen = set()
         for errand in errands:
             row = rows.get(errand.job)
@@ -72,7 +72,7 @@ class SlurmErrands:
         with suppress(NoAnswer):
             return {
                 node.name
-                for node in self._controller.nodes(f"--partition={partitions}")
+                for node in self._controller.nodes(partitions=partitions.split(","))
                 if not node.flags & {"DOWN", "NOT_RESPONDING", "FUTURE"}
                 and (not node.out_for or node.reason.startswith(SUSPECT))
             }

@@ -53,12 +53,12 @@ class SlurmGate:
     def close(self, reason: str) -> None:
         if resting := self._node().flags & RESTING:
             raise NoAnswer(f"Slurm has {self.host} as {min(resting)}, and a drain would upset its power saving")
-        self._update("state=drain", f"reason={reason}", why="give it no new job")
+        self._controller.set_node(self.host, "drain", "give it no new job", reason)
 
     def open(self) -> None:
         if "DOWN" in self._node().flags:
             raise NoAnswer(f"{self.host} is down. It can be enabled once it is back")
-        self._update("state=undrain", why="give it jobs again")
+        self._controller.set_node(self.host, "undrain", "give it jobs again")
 
     def is_supervisor(self, process: Process, job: str, run: int) -> bool:
         title = re.fullmatch(r"slurmstepd: \[(\d+)\.batch\]", process.arguments[0].strip())
@@ -107,9 +107,6 @@ class SlurmGate:
         if not (node := self._controller.node(self.host)):
             raise NoAnswer(f"Slurm has no node {self.host}")
         return node
-
-    def _update(self, *settings: str, why: str) -> None:
-        self._door.change(["scontrol", "update", f"nodename={self.host}", *settings], why)
 
 
 def _end(row: Row) -> End:

@@ -12,11 +12,11 @@ from ..common.policy.attributes import lost_after_s
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
-from .controller import RESTING, Controller, Job, Node, leading_number
+from .controller import RESTING, Controller, Job, Node
+from .library import installed_library
 from .squeue import ACTIVE
 
 REASON_PREFIX = "mulligan:"
-_ON_NODES = f"--states={','.join(ACTIVE)}"
 _PLANNED = {*RESTING, "REBOOT_ISSUED"}
 _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
@@ -35,7 +35,7 @@ class SlurmQueue:
 
     def __init__(self, door: Door) -> None:
         self._door = door
-        self._controller = Controller(door)
+        self._controller = Controller(door, installed_library(door))
         self._timer_s = Recent(self._read_timer_s, _TIMER_KEPT_S)
         self._skips_prolog = Recent(self._controller.quick_rerun_skips_prolog, _TIMER_KEPT_S)
         self._launched: deque[tuple[str, int]] = deque(maxlen=_LAUNCHES_KEPT)
@@ -45,9 +45,9 @@ class SlurmQueue:
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         # For one id, Slurm sends one job. For more it sends the whole queue, which pays only for many.
         batches = [[job] for job in jobs] if len(jobs) <= 4 else [list(jobs)]
-        found = (self._controller.jobs("--states=all", f"--jobs={','.join(ids)}") for ids in batches)
+        found = (self._controller.jobs(ids=ids) for ids in batches)
         runs = []
-        for job in (job for batch in found for job in batch if job.id in jobs):
+        for job in (job for batch in found for job in batch):
             if host not in self._controller.expand(job.nodes):
                 runs.append(replace(self._run(job), elsewhere=job.nodes or "no node"))
             elif job.state in ACTIVE:
@@ -64,9 +64,10 @@ class SlurmQueue:
         return Scene(self._runs_on(host), planned and f"Slurm has it as {planned}", _site_reason(node))
 
     def out_of_touch(self) -> dict[str, list[Run]]:
-        dead = {node.name for node in self._controller.nodes("--dead") if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
+        silent = self._controller.nodes(flag="NOT_RESPONDING")
+        dead = {node.name for node in silent if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
         lost = defaultdict(list)
-        for job in self._controller.jobs(_ON_NODES, f"--nodelist={','.join(dead)}") if dead else ():
+        for job in self._controller.jobs(ACTIVE, sorted(dead)) if dead else ():
             for host in dead.intersection(self._controller.expand(job.nodes)):
                 lost[host].append(self._run(job))
         return lost
@@ -75,11 +76,11 @@ class SlurmQueue:
         """Slurm has only a drain for this, which admins and their monitoring would see for every short cut."""
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
-        node, why = f"nodename={verdict.host}", f"move {verdict.labels}"
+        why = f"move {verdict.labels}"
         # `down` replaces the reason, so an admin's goes back in.
-        reason = f"reason={scene.site_reason or f'{REASON_PREFIX} {verdict.reason}'}"
+        reason = scene.site_reason or f"{REASON_PREFIX} {verdict.reason}"
         if not scene.site_reason:
-            self._update(node, "state=drain", reason, why="let no job arrive after the last look")
+            self._controller.set_node(verdict.host, "drain", "let no job arrive after the last look", reason)
             scene = Scene(self._runs_on(verdict.host))
         if not (named := verdict.still_running(scene)):
             return
@@ -87,23 +88,24 @@ class SlurmQueue:
         for leader in sorted({_whole(run.label) for run in named if "+" in run.label and not run.pinned}):
             self._door.change(["scontrol", "requeue", "incomplete", leader], why)
         if verdict.proved or (len(named) == len(scene.runs) and not any(run.pinned for run in named)):
-            self._update(node, "state=down", reason, why=why)
+            self._controller.set_node(verdict.host, "down", why, reason)
             return
         # `down` would take jobs that the verdict does not name, or end one whose owner has just forbidden a requeue.
         # `incomplete` keeps a job that has just been cancelled from coming back.
         for run in named:
             if run.pinned:
-                self._update(f"jobid={run.label}", "requeue=1", why="its copy is frozen for good")
+                self._door.change(
+                    ["scontrol", "update", f"jobid={run.label}", "requeue=1"], "its copy is frozen for good"
+                )
         self._door.change(["scontrol", "requeue", "incomplete", ",".join(_whole(run.label) for run in named)], why)
 
     def hold(self, run: Run, why: str) -> None:
-        """As its owner's hold, so that they can release it."""
-        self._door.change(["scontrol", "uhold", _whole(run.label)], why)
+        self._controller.hold(_whole(run.label), why)
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """A requeue sends a job to the back of the queue, and delays it by `cred_expire`."""
         numbers = {run.job: run.number - run.ending for run in verdict.runs}
-        queue = self._controller.jobs("--states=PENDING,COMPLETING")
+        queue = self._controller.jobs(["PENDING", "COMPLETING"])
         ours = [job for job in queue if numbers.get(job.id) == job.restarts - 1]
         node = self._controller.node(verdict.host)
         reusable = {
@@ -138,26 +140,21 @@ class SlurmQueue:
         theirs = sorted(node.flags & {"DRAIN", "FAIL"}) if node.reason == verdict.site_reason else []
         if ours or (theirs and "DOWN" in node.flags):
             # Never `idle`, which skips the registration that makes Slurm forget the old copies.
-            self._update(f"nodename={node.name}", "state=resume", why="it is back")
+            self._controller.set_node(node.name, "resume", "it is back")
             # The node takes no job until it has registered, which covers the gap.
             for flag in theirs:
-                self._update(f"nodename={node.name}", f"state={flag}", f"reason={node.reason}", why="the site's own")
+                self._controller.set_node(node.name, flag, "the site's own", node.reason)
 
     def _runs_on(self, host: str) -> tuple[Run, ...]:
         """A job that was ending there stays COMPLETING until the node is down, so it counts too."""
-        return tuple(map(self._run, self._controller.jobs(f"{_ON_NODES},COMPLETING", f"--nodelist={host}")))
+        return tuple(map(self._run, self._controller.jobs([*ACTIVE, "COMPLETING"], [host])))
 
     def _lift(self, jobs: list[Job], others: list[Job]) -> None:
         groups = defaultdict(list)
         for job in jobs:
             groups[priority_to_be_next(job.priority, job.partitions, others)].append(_whole(job.label))
         for priority, labels in groups.items():
-            place = [f"priority={priority}"] if priority else []
-            argv = ["scontrol", "update", f"jobid={','.join(labels)}", "starttime=now", *place]
-            self._door.change(argv, "start it next", nothing="no longer pending")
-
-    def _update(self, *settings: str, why: str) -> None:
-        self._door.change(["scontrol", "update", *settings], why)
+            self._controller.start_now(labels, priority, "start it next")
 
     def _run(self, job: Job) -> Run:
         ending = job.state == "COMPLETING"
@@ -168,7 +165,7 @@ class SlurmQueue:
         return replace(run, lost_after_s=lost_after_s(job.own), ending=ending, owner=job.owner)
 
     def _read_timer_s(self) -> float:
-        return leading_number(self._controller.settings().get("SlurmdTimeout"), 300) or _NO_TIMER_S
+        return self._controller.node_timeout_s() or _NO_TIMER_S
 
 
 def priority_to_be_next(priority: int, partitions: Collection[str], others: Sequence[Job]) -> int | None:

@@ -6,6 +6,7 @@ from ..common import audit
 from ..common.door import Door
 from ..common.marked_rows import Row
 from .controller import Controller, Node
+from .library import installed_library
 from .queue import REVOKED_S
 from .squeue import list_jobs
 
@@ -19,7 +20,7 @@ _RELEASE_WITHIN_S = 600
 
 class SlurmRepairs:
     def __init__(self, door: Door) -> None:
-        self._door, self._controller = door, Controller(door)
+        self._door, self._controller = door, Controller(door, installed_library(door))
         self._unstuck_s: dict[str, float] = {}
         self._repaired_s: dict[tuple[str, str], int] = {}
         """When each node was drained for the reason that was last lifted."""
@@ -28,7 +29,7 @@ class SlurmRepairs:
         self._unstuck_s[host] = time.time()
 
     def step(self) -> None:
-        drained = self._controller.nodes("--states=drain")
+        drained = self._controller.nodes(flag="DRAIN")
         self._release_from_faulty_nodes([node for node in drained if node.reason in _FAULTS])
         for node in drained:
             # Slurm keeps a node's first reason and its time, so an earlier Epilog's real failure is told apart.
@@ -39,7 +40,7 @@ class SlurmRepairs:
                 continue
             # A node that does it again has a fault of its own, and stays drained for a person to look at.
             if node.since_s > self._repaired_s.get((node.name, node.reason), 0) + _ONCE_IN_S:
-                self._door.change(["scontrol", "update", f"nodename={node.name}", "state=resume"], node.reason)
+                self._controller.set_node(node.name, "resume", node.reason)
                 self._repaired_s[node.name, node.reason] = node.since_s
 
     def _release_from_faulty_nodes(self, nodes: list[Node]) -> None:
@@ -67,7 +68,5 @@ class SlurmRepairs:
             for job in (row["JobArrayID"] for row in rows if is_victim(row)):
                 audit.record(event, f"job {job} was held, because {why}")
                 self._door.change(["scontrol", "release", job], "that was not its fault")
-                self._door.change(
-                    ["scontrol", "update", f"jobid={job}", "starttime=now"], "start it", "no longer pending"
-                )
+                self._controller.start_now([job], None, "start it")
         return True

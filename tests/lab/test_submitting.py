@@ -87,7 +87,9 @@ def test_slurm_headers_as_people_type_them(boot):
     ):
         assert answer in sbatch(cluster, header, *options)
     edit = cluster.head.attempt("scontrol", "update", "jobid=1", "comment=mulligan: max_attempts=10", user="user1")
-    assert "9 at most" in edit.stderr
+    # Slurm 22.05 drops a script's message about an edit.
+    old = "22.05" in cluster.head.run("scontrol", "--version")
+    assert ("Unspecified error" if old else "9 at most") in edit.stderr
     unwrapped = Task(cluster, 'head -n 1 "$0"', "", "-pdebug")
     assert (unwrapped.result(), unwrapped.output) == (0, "#!/bin/bash\n")
 

@@ -1,4 +1,4 @@
-"""Lines as Slurm 24.11 prints them."""
+"""Lines as Slurm 22.05 and 24.11 print them."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from mulligan.common.errors import NoAnswer
 from mulligan.common.marked_rows import parse_rows
 from mulligan.slurm import controller
 from mulligan.slurm.controller import JOB_FIELDS, parse_node
+from mulligan.slurm.squeue import LAUNCH_FAILED, parse_exit, parse_release
 
 
 def parse_job(line):
@@ -41,3 +42,16 @@ def test_a_reason_may_hold_the_separator():
 def test_output_that_makes_no_sense_is_no_answer(parse):
     with pytest.raises(NoAnswer):
         parse("slurm_load_jobs error: Socket timed out")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("0", "0:0"), ("768", "3:0"), ("65280", "255:0"), ("139", "0:11"), ("4021", LAUNCH_FAILED), ("-2", "")],
+)
+def test_an_exit_reads_the_same_on_every_release(old, new):
+    assert parse_exit(old) == parse_exit(new) == new
+
+
+@pytest.mark.parametrize(("text", "release"), [("slurm-wlm 22.05.8\n", (22, 5)), ("slurm 25.11.0-0rc1", (25, 11))])
+def test_releases(text, release):
+    assert parse_release(text) == release
