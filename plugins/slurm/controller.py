@@ -15,11 +15,12 @@ from ..common.errors import NoAnswer
 from ..common.marked_rows import Row
 from .comment import split_comment
 from .library import Declined, Library
-from .squeue import list_jobs, parse_elapsed
+from .squeue import installed_release, list_jobs, parse_elapsed
 
 Answer = TypeVar("Answer")
 NodeFlag = Literal["", "DRAIN", "NOT_RESPONDING"]
 _FLAG_OPTIONS = {"": [], "DRAIN": ["--states=drain"], "NOT_RESPONDING": ["--dead"]}
+_FORGETS_AT_ONCE_FROM = (23, 2)
 RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
 """A node with one of these flags is not expected to run slurmd."""
 JOB_FIELDS = (
@@ -107,7 +108,11 @@ class Controller:
             not path.endswith("mulligan-prolog") or (key == "Prolog" and _calls_the_sites(path))
             for key, path in prologs.items()
         )
-        return sites and "alloc" not in live.get("PrologFlags", "").lower()
+        return sites and (self.forgets_late() or "alloc" not in live.get("PrologFlags", "").lower())
+
+    def forgets_late(self) -> bool:
+        """A busy slurmd of 22.05 can take any quick rerun for the last run, even with the script or with Alloc."""
+        return installed_release(self._door) < _FORGETS_AT_ONCE_FROM
 
     def expand(self, nodes: str) -> Sequence[str]:
         if not re.search(r"[\[,]", nodes):

@@ -58,8 +58,9 @@ class SlurmErrands:
                 audit.record("trouble", f"cannot hurry job {errand.job}: {error}", logging.WARNING)
                 yield errand, max(2, time.time() - errand.since_s)
 
-    def may_start_now(self, row: Row) -> bool:
-        return row["NumNodes"] in ("1", "1-1") or not self._skips_prolog.get()
+    def may_start_now(self, row: Row, on_a_new_host: bool = False) -> bool:
+        safe = row["NumNodes"] in ("1", "1-1") and (on_a_new_host or not self._controller.forgets_late())
+        return safe or not self._skips_prolog.get()
 
     def has_choice(self, row: Row, host: str, usable: set[str]) -> bool:
         if row["ReqNodes"] or "+" in row["JobArrayID"]:
@@ -103,7 +104,7 @@ class SlurmErrands:
             return replace(errand, pending_s=time.time()), 0.001 if errand.second_opinion else REVOKED_S
         if errand.undo is None and (early_s := errand.pending_s + REVOKED_S - time.time()) > 0:
             return errand, early_s
-        changes = ["starttime=now"] * self.may_start_now(row)
+        changes = ["starttime=now"] * self.may_start_now(row, errand.undo is not None and not errand.run)
         if errand.undo is not None:
             changes.append(f"excnodelist={_excluded(errand)}")
         if errand.second_opinion:  # it has had its turn in the queue, and a host waits for its result

@@ -119,7 +119,8 @@ class SlurmQueue:
         for job in ours:
             pending = _whole(job.label) not in ending
             pending_s = self._pending_since_s.setdefault((verdict.id, job.id), now_s) if pending else None
-            if job.wide and self._skips_prolog.get():
+            may_return = job.id in reusable or job.restarts > 1
+            if (job.wide or (may_return and self._controller.forgets_late())) and self._skips_prolog.get():
                 continue
             if pending_s is None or job.id in launching or (job.id in reusable and 0 <= now_s - pending_s < REVOKED_S):
                 waiting = True

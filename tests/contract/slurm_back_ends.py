@@ -30,7 +30,7 @@ class CountingDoor(Door):
         self.commands = []
 
     def read(self, argv, nothing=None):
-        self.commands.append(argv)
+        self.commands += [argv] * ("--version" not in argv)
         return super().read(argv, nothing)
 
 
