@@ -1,0 +1,4 @@
+- name: Install mulligan on a cluster
+  hosts: mulligan
+  become: true
+  roles: [mulligan]
