@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from mulligan.drill.image import PYTHON_VERSION
+from mulligan.drill.image import RELEASE
 from mulligan.drill.lab import Lab
 from tests.lab.conftest import boot, image  # noqa: F401
 
@@ -20,7 +20,7 @@ def deb(image, tmp_path_factory):  # noqa: F811
     with closing(Lab(image, ["builder"])) as lab:
         lab.boot()
         copy_checkout(lab.shared / "source")
-        target = ["--only-binary=:all:", f"--python-version={PYTHON_VERSION}", f"--dest={lab.shared}/wheels"]
+        target = ["--only-binary=:all:", f"--python-version={RELEASE.python}", f"--dest={lab.shared}/wheels"]
         subprocess.run([sys.executable, "-m", "pip", "download", "--quiet", *target, "setuptools", *needs], check=True)
         command = "PIP_NO_INDEX=1 PIP_FIND_LINKS=/shared/wheels /shared/source/packaging/build deb /shared"
         subprocess.run(on_host(lab.hosts["builder"], "sh", "-c", command), check=True)
