@@ -141,8 +141,8 @@ def _frozen(notes: GuardNotes) -> list[Tracked]:
 def _still_frozen(jobs: list[Tracked]) -> MulliganError:
     return MulliganError(
         f"Frozen on this host: {', '.join(job.name for job in jobs)}. The guard thaws or ends them once it runs and "
-        "reaches the cluster; then run this again. --force ends those known to have moved, and thaws the others, "
-        "which may then run twice."
+        "reaches the cluster (`mulligan install` starts it); then run this again. --force ends those known to have "
+        "moved, and thaws the others, which may then run twice."
     )
 
 

@@ -16,8 +16,8 @@ from ..common.errors import MulliganError
 _CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 _PLACES = ("/etc/slurm/slurm.conf", str(_CONFIGLESS), "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]+([^\s#]+)", re.IGNORECASE | re.MULTILINE)
-_NOTE = re.compile(r"^# mulligan set (\w+)(?:=(\w+))?=(\S+); it was (.+)\.\r?\n", re.MULTILINE)
-_ADDED = re.compile(r"^\w+=\S+  # mulligan added this line\.\r?\n", re.MULTILINE)
+_NOTE = re.compile(r"^# mulligan set (\w+)(?:=(\w+))?=(\S+); it was (.+)\.[ \t]*(?:\r?\n|\Z)", re.MULTILINE)
+_ADDED = re.compile(r"^\w+=\S+  # mulligan added this line\.[ \t]*(?:\r?\n|\Z)", re.MULTILINE)
 _LINE_END = "# mulligan ended the line above."
 _LISTS = {"JobSubmitPlugins"}
 _VALUE = r'(?:"[^"\n]*"|(?:\\\r?\n[ \t]*|[^\s#])*)'

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..common import audit
 from ..common.config import Config
 from ..common.door import Door
+from ..common.errors import MulliganError
 from ..common.job_rules import snapshot_of
 from ..common.launchers import launcher_files
 from ..common.paths import LAUNCHER
@@ -81,7 +82,7 @@ class Hooks:
             elif configless:
                 continue
             else:
-                theirs = conf.get(Setting(key))
+                theirs = site_hook(conf, key)
                 conf.tune({Setting(key): str(path)})
             values = {"key": key, "theirs": theirs, "scratch": self._site["scratch_dir"], "commands": self._commands}
             files[conf.path.with_name(name) if configless else path] = render(
@@ -118,6 +119,16 @@ class Hooks:
         folder = self._conf.path.parent
         stacks = [*folder.glob("plugstack.conf"), *folder.glob("plugstack*/*")]
         return (folder / "oci.conf").exists() or any(b"pyxis" in f.read_bytes() for f in stacks if os.path.isfile(f))
+
+
+def site_hook(conf: SlurmConf, key: str) -> str | None:
+    """Taken for the site's, our own would call itself for ever."""
+    if (theirs := conf.get(Setting(key))) and Path(theirs).name == _SCRIPTS[key]:
+        raise MulliganError(
+            f"{key} is {theirs}, but {conf.path} has lost the `# mulligan set {key}` comment that says what it was. "
+            f"Put that comment back, or set {key} to your own script or to none."
+        )
+    return theirs
 
 
 def hook_files(conf_path: Path) -> list[Path]:

@@ -1,6 +1,8 @@
 import pytest
 
+from mulligan.common.errors import MulliganError
 from mulligan.slurm.conf import Setting, SlurmConf
+from mulligan.slurm.hooks import site_hook
 
 TIMEOUT = Setting("SlurmdTimeout")
 DELAY = Setting("SchedulerParameters", "batch_sched_delay")
@@ -131,3 +133,18 @@ def test_an_include_that_is_a_pattern_is_skipped_as_slurm_skips_it(tmp_path):
     (path := tmp_path / "slurm.conf").write_text("SlurmdTimeout=100\ninclude *.part\n")
     (tmp_path / "unread.part").write_text("SlurmdTimeout=200\n")
     assert install(path, {TIMEOUT: 60})[0] == "SlurmdTimeout=60"
+
+
+def test_the_sites_hook_comes_back_from_a_file_that_has_lost_its_last_line_end(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("TaskProlog=/site/hook\n")
+    install(path, {Setting("TaskProlog"): "/etc/slurm/mulligan-task-prolog"})
+    path.write_text(path.read_text().rstrip())
+    install(path, {})
+    assert path.read_text() == "TaskProlog=/site/hook\n"
+
+
+def test_our_hook_without_its_comment_is_not_taken_for_the_sites(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text("Prolog=/site/hook\nTaskProlog=/etc/slurm/mulligan-task-prolog\n")
+    assert site_hook(SlurmConf(path), "Prolog") == "/site/hook"
+    with pytest.raises(MulliganError, match="lost the `# mulligan set TaskProlog` comment"):
+        site_hook(SlurmConf(path), "TaskProlog")
