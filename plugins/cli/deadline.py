@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import click
-import msgspec
 
 from ..common import audit
 from ..common.alerts.printable import printable
@@ -63,18 +62,6 @@ def set_worker(setup: Setup, name: str, reason: str) -> str:
     if reason:
         return f"{name} is disabled."
     return f"{name} {'was not disabled' if before.enabled else 'is enabled'}, and its count of errors is cleared."
-
-
-def show_farm(setup: Setup, as_json: bool) -> None:
-    farm = _site(setup).farm()
-    if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode({"mode": setup.config.mode, "workers": farm})))
-        return
-    out = [worker for worker in farm if not worker.enabled]
-    click.echo(f"deadline: {len(farm) - len(out)} of {len(farm)} Workers are enabled; mode: {setup.config.mode}")
-    width = max((len(worker.name) for worker in out), default=0)
-    for worker in out:
-        click.echo(printable(f"{worker.name:{width}}  {worker.reason or 'disabled, but not by mulligan'}"))
 
 
 def review_farm(setup: Setup) -> list[Finding]:

@@ -65,12 +65,18 @@ def install_host(folder: Path, dry_run: bool) -> None:
         click.echo(
             "If you copy slurm.conf to other hosts, first copy the mulligan-* and job_submit.lua files beside it."
         )
-    if services and not has_systemd():
+    if services and not has_systemd() and not dry_run:
         click.echo("systemd does not run here. Start `mulligan serve` as root, or restart it, and keep it running.")
     if trouble:
         raise MulliganError(
             f"The scheduler did not take the settings: {trouble}. It reads them when it starts; then run this again."
         )
+    if dry_run:
+        click.echo("Nothing was changed. Run it without --dry-run to install.")
+    elif setup.config.observe and fitting:
+        click.echo("Installed in observe mode. `mulligan report` shows what mulligan would have done.")
+    elif fitting:
+        click.echo("Installed. Once every host is done, run `mulligan doctor`.")
 
 
 def render_host(folder: Path, target: Path) -> None:
