@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from ..common import audit
+from ..common.blame.by_hand import obey
 from ..common.blame.records import Order
-from ..common.blame.warden import obey
 from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.door import Door

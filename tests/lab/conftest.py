@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from mulligan.common.failover.cgroups import V1_FREEZER, Hierarchies
-from mulligan.drill.image import ensure_image
+from mulligan.drill.image import RELEASE, ensure_image
 from mulligan.drill.schedulers import CLUSTERS, SlurmClusterWithCgroups
 
 KINDS = CLUSTERS | {"slurm-cgroups": SlurmClusterWithCgroups}
@@ -30,6 +30,8 @@ def boot(image):
     with ExitStack() as stack:
 
         def boot(kind, install=True, settings="", **options):
+            if kind == "condor" and not RELEASE.has_condor:
+                pytest.skip("Debian 12 has no HTCondor")
             if kind == "slurm-cgroups" and V1_FREEZER not in Hierarchies().mounts:
                 pytest.skip("this machine has no cgroup v1 freezer; tests/vm covers Slurm's cgroup v2 tracking")
             cluster = stack.enter_context(KINDS[kind](image, **options))

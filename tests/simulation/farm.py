@@ -7,8 +7,9 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from mulligan.common.blame.bench import Bench
+from mulligan.common.blame.ledger import Ledger
 from mulligan.common.blame.petitions import Petitions
-from mulligan.common.blame.warden import LASTING_HERE_S, Ledger, Warden
+from mulligan.common.blame.warden import LASTING_HERE_S, Warden
 from mulligan.common.config import Config, Hosts
 from mulligan.common.errors import NoAnswer
 from mulligan.common.history.records import Report

@@ -5,7 +5,7 @@ import os
 import msgspec
 import pytest
 
-from mulligan.common.blame.warden import Ledger
+from mulligan.common.blame.ledger import Ledger
 from tests.simulation.farm import Farm
 
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("MULLIGAN_SIMULATION_SEEDS", 2))))

@@ -7,18 +7,18 @@ import logging
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from msgspec import Struct, field
-
 from .. import audit
 from ..config import Hosts
-from ..errors import MulliganError, NoAnswer
+from ..errors import NoAnswer
 from ..policy.blame import BY_HAND, DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
 from ..policy.opinions import LASTING_S, Standing
 from ..scheduler import End, Gate
+from .by_hand import obey
+from .examination import Examination
+from .ledger import Ledger
 from .petitions import Petitions
 from .records import Conviction, Hearing, Opinion
 
@@ -26,22 +26,8 @@ LASTING_HERE_S = LASTING_S / 2
 """So that a host's own good jobs speak before a second opinion does."""
 _WAIT_S, _LONGEST_WAIT_S = 45, 600
 """How long a suspect takes no jobs while it waits for evidence. That doubles each time that none comes."""
-_PROBE_AGAIN_S = 60
 _LOOK_S, _FOLLOW_S = 0.5, 5
 _TURN_S = 5
-
-
-class Ledger(Struct):
-    format: int = 1
-    streak: Streak = field(default_factory=Streak)
-    closed: str = ""
-    """The reason that mulligan has given the scheduler."""
-    closed_s: float = 0
-    theirs: bool = False
-    """Someone else has it out. When they bring it back, they have dealt with its failures."""
-    relapses: int = 0
-    """How often it has been let back on probation since its last success."""
-    untold: Conviction | None = None
 
 
 class Warden:
@@ -54,16 +40,14 @@ class Warden:
         ledger: Ledger,
         now: Callable[[], float] = time.time,
     ) -> None:
-        """`probe` takes the failed jobs' working directories."""
-        self._settings, self._gate, self._bench, self._probe, self._now = settings, gate, bench, probe, now
+        self._settings, self._gate, self._bench, self._now = settings, gate, bench, now
         self.ledger = ledger
         self.on_change: Callable[[], None] = lambda: None
         self._counting, self._acting = threading.Lock(), threading.RLock()
-        self._workdirs: deque[str] = deque(maxlen=settings.max_consecutive_failures)
-        self._found: str | None = None
-        self._probed_s = self._follow_at_s = self._review_at_s = -math.inf
+        self._exam = Examination(probe, settings.max_consecutive_failures, now)
+        self._follow_at_s = self._review_at_s = -math.inf
         self._suspect_until_s, self._waits_in_vain = now() + _WAIT_S, 0
-        self._convicted = self._stopping = self._probing = False
+        self._convicted = self._stopping = False
         self._unsure = True
 
     def note_success(self, began_s: float, ended_s: float) -> None:
@@ -73,7 +57,7 @@ class Warden:
             self.ledger.streak = before.after_success(ended_s) if plain else before.after_good_start(began_s)
             if not before.strikes and not self.ledger.relapses:
                 return
-            if not self.ledger.streak.strikes and not self._is_disabled():
+            if not self.ledger.streak.strikes and not self.ledger.is_disabled:
                 self._forget()
                 self.ledger.relapses = 0
         self.on_change()
@@ -89,10 +73,10 @@ class Warden:
 
     def hear(self, end: End, may_rerun: bool) -> Opinion:
         """A failed job waits for this, so a suspect has stopped taking jobs before that job's slot is free."""
-        if self._is_disabled() or self.ledger.theirs:
+        if self.ledger.is_disabled or self.ledger.theirs:
             self._in_turn(self._follow_gate)
         in_a_row = len(self.ledger.streak.strikes) + 1 if end.unlaunched else self._count(end)
-        standing: Standing = "suspect" if self.ledger.closed.startswith(SUSPECT) else ""
+        standing: Standing = "suspect" if self.ledger.is_suspect else ""
         standing = "convicted" if self._convicted or self.ledger.closed.startswith(DISABLED) else standing
         opinion = self._bench.hear(Hearing(self._gate.host, end.strike, in_a_row, standing, may_rerun, end.unlaunched))
         if end.unlaunched and opinion.counts:
@@ -116,7 +100,7 @@ class Warden:
             if self._now() >= self._review_at_s:
                 self.review()
             conviction = self.ledger.untold
-            if conviction and (self._is_disabled() or not (conviction.disabled and conviction.reason)):
+            if conviction and (self.ledger.is_disabled or not (conviction.disabled and conviction.reason)):
                 self._bench.tell(conviction)
                 self.ledger.untold = None
                 self.on_change()
@@ -126,10 +110,10 @@ class Warden:
         return max(0, min(self._review_at_s, self._follow_at_s if self._is_in_doubt() else math.inf) - self._now())
 
     def review(self) -> None:
-        if self._is_disabled() or self._stopping:
+        if self.ledger.is_disabled or self._stopping:
             self._review_at_s = math.inf
             return
-        judgement, suspect = self._judge(), self.ledger.closed.startswith(SUSPECT)
+        judgement, suspect = self._judge(), self.ledger.is_suspect
         waited = suspect and self._now() > self._suspect_until_s
         # Evidence can come late, and another host can make room under the cap.
         self._review_at_s = self._now() + (_LOOK_S if suspect else _FOLLOW_S)
@@ -138,32 +122,29 @@ class Warden:
         elif suspect and (judgement.step == "serve" or waited):
             self._waits_in_vain += waited
             self._open(judgement.reason if not waited else f"{judgement.reason}, but no evidence has come")
-        elif judgement.step == "suspect" and not suspect and self._has_new_strike():
+        elif judgement.step == "suspect" and not suspect and self.ledger.has_new_strike:
             self._suspect(judgement)
         if judgement.step == "serve" and not self.ledger.closed:
-            unprobed = self._probing or self._is_probe_due()
+            unprobed = self._exam.running or self._is_probe_due()
             self._review_at_s, self._convicted = self._now() + _LOOK_S if unprobed else math.inf, False
 
     def probe(self) -> None:
         """In a thread of its own: it can take long."""
         if self._is_probe_due():
-            self._probed_s, self._probing = self._now(), True
-            try:
-                self._found = self._probe(list(self._workdirs))
-            finally:
-                self._probing = False
-            self._review_at_s = -math.inf
+            self._exam.run()
+            with self._acting:
+                self._review_at_s = -math.inf
             self.on_change()
         elif self._is_probation_due():
-            self._probed_s = self._now()
-            if not self._probe(list(self._workdirs)):
+            self._exam.run()
+            if not self._exam.found:
                 self._begin_probation()
 
     def lift_suspicion(self) -> None:
         """Before the warden stops. No one else would."""
         with self._acting:
             self._stopping = True
-            if self.ledger.closed.startswith(SUSPECT):
+            if self.ledger.is_suspect:
                 self._open("mulligan stops here")
 
     def obey(self, reason: str) -> str:
@@ -180,10 +161,8 @@ class Warden:
     def _count(self, end: End) -> int:
         with self._counting:
             self.ledger.streak = streak = self.ledger.streak.after_failure(end.strike)
-            self._workdirs.append(end.workdir)
+            self._exam.note_failure(end.workdir)
             self._review_at_s = -math.inf
-            if not self._found and self._now() > self._probed_s + _PROBE_AGAIN_S:
-                self._found = None
         self.on_change()
         return len(streak.strikes)
 
@@ -193,10 +172,7 @@ class Warden:
         if len(strikes) >= self._limit:
             with suppress(NoAnswer):
                 evidence = self._bench.evidence(strikes)
-        # Most probes are over sooner than the scheduler could be told to wait for them.
-        slow = self._found is None and self._probing and self._now() > self._probed_s + _LOOK_S
-        found = None if slow else self._found or ""
-        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", found)
+        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", self._exam.found)
 
     def _suspect(self, judgement: Judgement) -> None:
         if self._bench.ask_leave(self._gate.host, "suspect") and self._close(SUSPECT + judgement.reason, ()):
@@ -223,7 +199,7 @@ class Warden:
 
     def _close(self, reason: str, over: tuple[str, ...]) -> bool:
         old = self._gate.reason()
-        if not old.startswith(over) if old else self.ledger.theirs:
+        if (old and not old.startswith(over)) or (not old and self.ledger.theirs):
             self._follow_gate()
             return False
         self._unsure = True  # a call that times out may still take effect
@@ -273,8 +249,8 @@ class Warden:
                 self.on_change()
 
     def _forget(self) -> None:
-        self._found, self._probed_s, self._waits_in_vain, self._convicted = None, -math.inf, 0, False
-        self._review_at_s = -math.inf
+        self._exam.forget()
+        self._waits_in_vain, self._convicted, self._review_at_s = 0, False, -math.inf
 
     def _in_turn(self, work: Callable[[], None]) -> None:
         """A failed job does not wait long for it. `step` does it again."""
@@ -286,36 +262,15 @@ class Warden:
             finally:
                 self._acting.release()
 
-    def _is_disabled(self) -> bool:
-        return self.ledger.closed.startswith((DISABLED, BY_HAND))
-
     def _is_in_doubt(self) -> bool:
         return bool(self.ledger.closed) or self._convicted
 
-    def _has_new_strike(self) -> bool:
-        return any(strike.ended_s > self.ledger.closed_s for strike in self.ledger.streak.strikes)
-
     def _is_probe_due(self) -> bool:
         wanted = self._settings.rule == "evidence" and len(self.ledger.streak.strikes) >= self._limit
-        stale = self._found is None or (self._found and self._now() > self._probed_s + _PROBE_AGAIN_S)
-        return bool(wanted and stale and not self._is_disabled())
+        return wanted and self._exam.is_due and not self.ledger.is_disabled
 
     def _is_probation_due(self) -> bool:
         if not (self._settings.probation and self.ledger.closed.startswith(DISABLED)):
             return False
         rest_s = self._settings.probation * 2 ** min(self.ledger.relapses, 10)
-        return bool(self._now() > max(self.ledger.closed_s, self._probed_s) + rest_s)
-
-
-def obey(gate: Gate, reason: str) -> str:
-    """Disable a host on an admin's word or, with no reason, enable it. Returns what to tell them."""
-    old = gate.reason()
-    if old and not old.startswith((SUSPECT, DISABLED, BY_HAND)):
-        raise MulliganError(f"{gate.host} is out for another reason ({old}), and is left as it is.")
-    if reason:
-        gate.close(reason)
-        return f"{gate.host} takes no new jobs. Undo: mulligan host enable {gate.host}"
-    if not old:
-        return f"{gate.host} was not disabled."
-    gate.open()
-    return f"{gate.host} takes jobs again."
+        return bool(self._now() > max(self.ledger.closed_s, self._exam.began_s) + rest_s)

@@ -20,10 +20,11 @@ from ..history.records import Report
 from ..paths import STATE_DIR
 from ..policy.blame import Strike
 from ..scheduler import End, Gate
+from .ledger import Ledger
 from .petitions import Petitions
 from .probes import probe_host
 from .records import Opinion, Order
-from .warden import LASTING_HERE_S, Ledger, Warden
+from .warden import LASTING_HERE_S, Warden
 
 _READ_S = 1
 _STARTS_KEPT = 100
