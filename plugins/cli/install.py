@@ -42,11 +42,11 @@ def install_host(folder: Path, dry_run: bool) -> None:
     door, trouble = Door(dry_run, timeout_s=60), None
     fitting = None if setup.config.scheduler == "deadline" else open_fitting(setup.config, door)
     with Editor(door) as editor:
-        settings = pending(site.files(roles))
+        running = fitting is not None and bool(pending(site.files(roles))) and fitting.is_running(roles)
+        settings = pending(site.files(roles))  # anew: that answer can take seconds, in which the site may edit a file
         unit = pending({UNIT: _unit(setup)} if has_systemd() and services else {})
         if fitting:
             fitting.check(settings)
-        running = fitting is not None and bool(settings) and fitting.is_running(roles)
         reload = partial(fitting.reload, roles) if fitting and running else lambda: None
         confirm = partial(fitting.confirm, roles) if fitting and settings else lambda: None
         with editor.applying(settings | unit, reload, confirm):

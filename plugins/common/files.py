@@ -1,13 +1,13 @@
 """Replacing a file so that a reader, or a crash, sees the old content or the new."""
 
 import os
-import stat
+import shutil
 import tempfile
 from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """Write durably, through symlinks. A file that exists keeps its owner and mode."""
+    """Write durably, through symlinks. A file that exists keeps its owner, mode, ACL and SELinux label."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     # The leading dot hides it from HTCondor, which reads every other file in its config folder.
@@ -17,8 +17,9 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
             if path.exists():
                 old = path.stat()
                 os.fchown(descriptor, old.st_uid, old.st_gid)
-                mode = stat.S_IMODE(old.st_mode)
-            os.fchmod(descriptor, mode)
+                shutil.copystat(path, draft)
+            else:
+                os.fchmod(descriptor, mode)
             file.write(content)
             file.flush()
             os.fsync(descriptor)

@@ -60,7 +60,7 @@ class Hooks:
             conf.tune({_PLUGINS: ",".join([*_plugins(conf), "lua"])})
         ours = script.with_name(_OUR_SCRIPT)
         # A script that the site had left switched off must stay so. As a comment, it need not even compile.
-        live = in_use or theirs.startswith(_NO_SITE_SCRIPT.partition(b"\n")[0])
+        live = in_use or _runs_now(conf, old) or theirs.startswith(_NO_SITE_SCRIPT.partition(b"\n")[0])
         line = render("slurm/job-submit-line.lua", ours=ours, site_script=script if live else None).encode()
         head = re.match(rb"(?:\xef\xbb\xbf)?(?:#[^\n]*\n)?", theirs)
         at = head.end() if head else 0
@@ -147,11 +147,17 @@ def remove_lua(conf: SlurmConf) -> dict[Path, bytes | None]:
 
 
 def _keep_new_rules(conf: SlurmConf, script: bytes) -> None:
-    """Those that the site has written into the script that we made need the plugin that we added."""
+    """Those that the site has written since, into our script or in its place, need the plugin that we added."""
     theirs = _without_our_lines(script)
     was_ours = theirs != script and theirs.startswith(_NO_SITE_SCRIPT.partition(b"\n")[0])
-    if was_ours and theirs != _NO_SITE_SCRIPT and not _uses_lua(conf):
+    if (was_ours or _runs_now(conf, script)) and theirs != _NO_SITE_SCRIPT and not _uses_lua(conf):
         conf.put(_PLUGINS, ",".join([*_plugins(conf), "lua"]))
+
+
+def _runs_now(conf: SlurmConf, script: bytes) -> bool:
+    """Whether the site's rules are in effect on this host since an earlier install."""
+    installed = conf.path.with_name(_OUR_SCRIPT).exists()
+    return installed and _OUR_LAST_LINE not in script and _uses_lua(SlurmConf(conf.path))
 
 
 def _without_our_lines(script: bytes) -> bytes:

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.common.errors import MulliganError
 from mulligan.slurm.conf import Setting, SlurmConf
-from mulligan.slurm.hooks import site_hook
+from mulligan.slurm.hooks import remove_lua, site_hook
 
 TIMEOUT = Setting("SlurmdTimeout")
 DELAY = Setting("SchedulerParameters", "batch_sched_delay")
@@ -148,3 +148,16 @@ def test_our_hook_without_its_comment_is_not_taken_for_the_sites(tmp_path):
     assert site_hook(SlurmConf(path), "Prolog") == "/site/hook"
     with pytest.raises(MulliganError, match="lost the `# mulligan set TaskProlog` comment"):
         site_hook(SlurmConf(path), "TaskProlog")
+
+
+@pytest.mark.parametrize(("ending", "stays"), [("", True), ("\n--]=====] -- Added by mulligan.\n", False)])
+def test_a_script_that_the_site_put_in_place_of_ours_keeps_its_plugin_and_a_dormant_one_gets_none(
+    tmp_path, ending, stays
+):
+    (path := tmp_path / "slurm.conf").write_text("ClusterName=a\n")
+    install(path, {PLUGINS: "lua"})
+    (tmp_path / "mulligan-job-submit.lua").touch()
+    (script := tmp_path / "job_submit.lua").write_text(f"-- rules\n{ending}")
+    (conf := SlurmConf(path)).untune()
+    assert remove_lua(conf)[script] == b"-- rules\n"
+    assert (conf.get(PLUGINS) == "lua") == stays
