@@ -1,4 +1,4 @@
-"""The drill's clusters with one worker, on which systemd runs Debian's own units."""
+"""The drill's clusters with this machine as one host, on which systemd runs Debian's own units."""
 
 from pathlib import Path
 
@@ -8,26 +8,31 @@ from mulligan.drill.schedulers import CondorCluster, SlurmCluster
 from .worker import SystemdHost
 
 
-class WithSystemdWorker:
-    def __init__(self, **options):
+class WithSystemdHost:
+    def __init__(self, machine="n1", workers=1, **options):
         HOME.mkdir(exist_ok=True)
-        super().__init__(Path("/image"), workers=1, **options)
-        self.worker = self.hosts["n1"] = SystemdHost(self.lab, "n1")
-        self.workers = [self.worker]
+        super().__init__(Path("/image"), workers=workers, **options)
+        self.machine = self.hosts[machine] = SystemdHost(self.lab, machine)
+        self.head, self.worker = self.hosts["head"], self.hosts["n1"]
+        self.workers = [self.hosts[worker.name] for worker in self.workers]
 
     def start_scheduler(self, host):
-        if host is self.worker:
-            host.run("systemctl", "start", *self.units)
+        if host is self.machine:
+            host.run("systemctl", "enable", "--now", *self.units)
         else:
             super().start_scheduler(host)
 
     def serve(self, host):
-        """On the worker, that is for `mulligan install` to do."""
-        if host is not self.worker:
+        """Under systemd, that is for `mulligan install` to do."""
+        if host is not self.machine:
             super().serve(host)
 
 
-class Slurm(WithSystemdWorker, SlurmCluster):
+class SlurmController(WithSystemdHost, SlurmCluster):
+    units = ("munge", "slurmctld")
+
+
+class Slurm(WithSystemdHost, SlurmCluster):
     cgroups = True
     units = ("munge", "slurmd")
     job_cgroups = "system.slice/*slurmstepd.scope/job_*"
@@ -49,7 +54,7 @@ class Slurm(WithSystemdWorker, SlurmCluster):
         return [*stepds, *Path("/var/lib/slurm/slurmd").glob("job*")]
 
 
-class Condor(WithSystemdWorker, CondorCluster):
+class Condor(WithSystemdHost, CondorCluster):
     units = ("condor",)
     job_cgroups = "system.slice/condor.service/htcondor/*_slot*"
 

@@ -16,6 +16,7 @@ class SystemdHost(Host):
         lab = self._lab
         shutil.copytree(lab.folder / "layer/etc", "/etc", dirs_exist_ok=True)
         Path("/etc/resolv.conf").write_text("")
+        Path("/etc/hostname").write_text(f"{self.name}\n")
         self.run("hostname", self.name)
         self.run("mount", "--bind", str(lab.shared), "/shared")
         lab.configure_switch(f"link add name {self.name} up master switch type veth peer name eth0 netns 1")
