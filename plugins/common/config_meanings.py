@@ -20,7 +20,7 @@ MEANINGS = {
     "scheduler": "Which scheduler the cluster runs",
     "controller": "The host of slurmctld or the schedd, which runs the watcher. On Deadline, it sends the alerts",
     "other_controllers": "[Backup controllers, or more access points](failover.md#several-controllers)",
-    "mode": "With `observe`, mulligan records what it would have done, and does not do it",
+    "mode": "With `observe`, mulligan records what it would have done, for `mulligan report`, and does not do it",
     "jobs.runner": "With `false`, jobs get no [runner](runner.md) and no policy",
     "jobs.attempts_cap": "The largest `max_attempts`",
     "jobs.allowed_policies": "The policies that a job may ask for. `reclaim` is always allowed",
