@@ -34,11 +34,11 @@ class LabError(MulliganError):
 
 
 def wait_for(find: Callable[[], Found | None], what: str, timeout_s: float = 60, every_s: float = 0.1) -> Found:
-    deadline = time.monotonic() + timeout_s
+    began_s = time.monotonic()
     while not (found := find()):
-        if time.monotonic() > deadline:
+        if (waited_s := time.monotonic() - began_s) > timeout_s:
             raise LabError(f"waited {timeout_s:g} s in vain for {what}")
-        time.sleep(every_s)
+        time.sleep(max(every_s, min(waited_s / 30, 1)))
     return found
 
 

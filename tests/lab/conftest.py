@@ -12,6 +12,13 @@ from mulligan.drill.schedulers import CLUSTERS, SlurmClusterWithCgroups
 KINDS = CLUSTERS | {"slurm-cgroups": SlurmClusterWithCgroups}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(item.callspec.id in mark.args for mark in item.iter_markers("thorough_for")):
+            item.add_marker(pytest.mark.thorough)
+
+
 @pytest.fixture(scope="session")
 def image():
     if os.geteuid() != 0:

@@ -18,6 +18,7 @@ from tests.lab.steps import (
 LONG_WAIT = "failover:\n  min_wait: 2m"
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_flapping_host_stays_out_for_a_growing_time(boot, scheduler):
     cluster = boot(scheduler, workers=1, settings="failover:\n  flap_wait: 5s")
     job, worker = start(cluster)
@@ -33,6 +34,7 @@ def test_a_flapping_host_stays_out_for_a_growing_time(boot, scheduler):
     finish(cluster, job)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_job_that_takes_down_its_hosts_is_held(boot, scheduler):
     cluster = boot(scheduler, settings="failover:\n  max_lost_hosts: 2")
     job, _ = start(cluster)
@@ -48,6 +50,7 @@ def test_a_job_that_takes_down_its_hosts_is_held(boot, scheduler):
     finish(cluster, job)
 
 
+@pytest.mark.thorough
 def test_a_wide_job_that_loses_several_nodes_at_once_has_lost_one_run(boot):
     cluster = boot("slurm", workers=2, settings="failover:\n  max_lost_hosts: 2")
     job, _ = start(cluster, "--nodes=2")
@@ -59,6 +62,7 @@ def test_a_wide_job_that_loses_several_nodes_at_once_has_lost_one_run(boot):
     assert "job-held" not in kinds_of_events(cluster)
 
 
+@pytest.mark.thorough_for("condor")
 def test_proof_of_death_skips_the_wait(boot, scheduler):
     command = "power_command: sh -c 'cat /shared/power-$0 || echo Chassis Power is on' {host}"
     cluster = boot(scheduler, settings=f"{LONG_WAIT}\n  {command}")
@@ -92,6 +96,7 @@ def test_the_brake_lets_jobs_outlast_a_switch_reboot(boot):
     assert "verdict" not in kinds_of_events(cluster)
 
 
+@pytest.mark.thorough
 def test_power_saving_and_planned_reboots_are_no_failures(boot):
     """Field cases 17 and 18: a cloud node's name comes back with no strike against it."""
     saving = (
@@ -129,6 +134,7 @@ def test_power_saving_and_planned_reboots_are_no_failures(boot):
     assert "flapping" not in kinds_of_events(cluster)
 
 
+@pytest.mark.thorough
 def test_a_hung_guard_is_started_again_and_feeds_the_watchdog(boot):
     cluster = boot("slurm", install=False, workers=1)
     (worker,) = cluster.workers

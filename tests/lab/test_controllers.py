@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from mulligan.drill.jobs import Job
 from mulligan.drill.lab import wait_for
 from tests.lab.steps import (
@@ -17,6 +19,7 @@ from tests.lab.steps import (
 TWO = "other_controllers: [login1]\nfailover:"
 
 
+@pytest.mark.thorough
 def test_each_access_point_moves_its_own_jobs(boot):
     cluster = boot("condor", install=False, workers=2)
     first, second = cluster.head, cluster.hosts["login1"]
@@ -46,6 +49,7 @@ def test_each_access_point_moves_its_own_jobs(boot):
     cluster.head = first
 
 
+@pytest.mark.thorough
 def test_a_backup_controller_takes_over(boot):
     cluster = boot("slurm", install=False, workers=2)
     primary, backup = cluster.head, cluster.hosts["login1"]

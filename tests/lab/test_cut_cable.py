@@ -40,6 +40,7 @@ def leftovers(cluster, worker):
 # The scheduler's own kill still arrives after a short cut, and is lost in a long one.
 @pytest.mark.parametrize("heal_after_s", [1, 50])
 @pytest.mark.parametrize("kind", ["slurm", "slurm-cgroups", "condor"])
+@pytest.mark.thorough_for("condor-50", "slurm-cgroups-50", "slurm-1")
 def test_the_old_copy_stops_before_the_new_one_starts_and_leaves_nothing(boot, kind, heal_after_s):
     cluster = boot(kind, workers=2)
     job, first = start(cluster, prelude=DAEMONS + (STEP if cluster.scheduler == "slurm" else ""))
@@ -60,6 +61,7 @@ def test_the_old_copy_stops_before_the_new_one_starts_and_leaves_nothing(boot, k
     assert_one_after_the_other(job)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_cut_shorter_than_the_wait_costs_nothing(boot, scheduler):
     cluster = boot(scheduler, settings="failover:\n  wait_fraction: 1")
     job, worker = start(cluster)
@@ -95,6 +97,7 @@ def test_a_job_that_cannot_be_requeued_runs_through_a_cut(boot, scheduler):
     finish(cluster, pinned)
 
 
+@pytest.mark.thorough
 def test_an_interactive_slurm_job_runs_through_a_cut(boot):
     cluster = boot("slurm", workers=1)
     cluster.head.start("srun", "sh", "-c", "srun sh -c 'touch /shared/began; sleep 14' && touch /shared/ended")
@@ -107,6 +110,7 @@ def test_an_interactive_slurm_job_runs_through_a_cut(boot):
     assert not {"frozen", "verdict"} & kinds_of_events(cluster)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_job_frozen_with_no_verdict_goes_on_after_the_cut(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster, prelude=DAEMONS)
@@ -127,6 +131,7 @@ def test_a_job_frozen_with_no_verdict_goes_on_after_the_cut(boot, scheduler):
     finish(cluster, job)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_watcher_that_crashes_after_its_verdict_finishes_the_move(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster)
@@ -146,6 +151,7 @@ def test_a_watcher_that_crashes_after_its_verdict_finishes_the_move(boot, schedu
 
 
 @pytest.mark.parametrize("kind", ["slurm", "condor"])
+@pytest.mark.thorough_for("condor")
 def test_a_worker_cut_from_the_scheduler_alone_is_frozen_before_its_timer_fires(boot, kind):
     options = {
         "slurm": {"extra": "SlurmdTimeout=30\nAuthInfo=cred_expire=10"},
@@ -164,6 +170,7 @@ def test_a_worker_cut_from_the_scheduler_alone_is_frozen_before_its_timer_fires(
     assert_one_after_the_other(job)
 
 
+@pytest.mark.thorough
 def test_an_old_slurm_job_outlasts_a_cut_of_a_node_that_runs_no_step_of_it(boot):
     cluster = boot("slurm", workers=2, settings="failover:\n  wait_fraction: 1")
     job, first = start(cluster, "--nodes=2")
@@ -196,6 +203,7 @@ SYSTEM_PERIODIC_HOLD_Typo = NumJobStarts >
     assert_unharmed(cluster, once, longest_pause_s=2)
 
 
+@pytest.mark.thorough
 def test_a_late_slurm_requeue_spares_a_job_that_came_after_the_verdict(boot):
     cluster = boot("slurm", workers=1)
     job, worker = start(cluster)

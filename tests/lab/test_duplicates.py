@@ -20,6 +20,7 @@ from tests.lab.users import Task, boot_for_policies
 
 
 @pytest.mark.parametrize("setup", ["stock", "etcd", "no etcd", "no guard"])
+@pytest.mark.thorough_for("stock", "no etcd")
 def test_ticket_1985(boot, setup):
     quick = "SlurmdTimeout=90\nSchedulerParameters=sched_interval=2"  # for the ping, and the pass after it
     lease_hosts = LEASE_HOSTS if setup == "etcd" else ()
@@ -34,6 +35,7 @@ def test_ticket_1985(boot, setup):
     assert ("launch failed requeued held" in outcome.text) == (setup == "stock")
 
 
+@pytest.mark.thorough_for("condor")
 def test_without_etcd_an_old_copy_ends_as_its_host_reconnects(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler)
     job, worker = start(cluster)
@@ -68,6 +70,7 @@ def test_without_etcd_an_old_copy_ends_as_its_host_reconnects(boot, scheduler):
     finish(cluster, job)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_job_that_the_scheduler_is_ending_keeps_its_grace_time(boot, scheduler):
     """Never on a guess: its next start is not there yet."""
     cluster = boot_for_policies(boot, scheduler, lease_hosts=LEASE_HOSTS)
@@ -105,6 +108,7 @@ def test_a_job_that_was_ending_on_a_lost_node_does_not_stay_completing(boot):
 
 @pytest.mark.parametrize("shape", ["two nodes", "heterogeneous"])
 @pytest.mark.parametrize("lost", ["the batch host", "the other"])
+@pytest.mark.thorough_for("the batch host-heterogeneous", "the other-two nodes")
 def test_a_wide_job_moves_whole_and_once(boot, shape, lost):
     cluster = boot("slurm", extra="SchedulerParameters=bf_interval=2")  # only backfill starts a heterogeneous job
     options = ["--nodes=2"] if shape == "two nodes" else ["--nodes=1", "--exclusive", ":", "--nodes=1", "--exclusive"]

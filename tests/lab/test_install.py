@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from tests.lab.steps import assert_unharmed, kinds_of_events, start, stop_serving, wait_for_event
 
@@ -21,6 +23,7 @@ def edit(host, old, new):
     host.write(CONFIG, text.replace(old, new))
 
 
+@pytest.mark.thorough_for("condor")
 def test_install_works_in_any_order_twice_and_under_a_running_job(boot, scheduler):
     cluster = boot(scheduler, install=False, workers=2)
     job, worker = start(cluster)
@@ -105,6 +108,7 @@ def test_observe_mode_records_the_move_and_changes_nothing(boot):
     assert cluster.head.run("cat", "/etc/slurm/slurm.conf") == conf
 
 
+@pytest.mark.thorough
 def test_failover_works_on_a_sites_own_etcd(boot):
     cluster = boot("slurm", workers=2, lease_hosts=("login1", "login2", "login3"))
     # The lease hosts go on as they are, and stand for the site's cluster.

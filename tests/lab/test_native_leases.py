@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from tests.lab.steps import assert_one_after_the_other, assert_unharmed, start
 
@@ -78,6 +80,7 @@ def test_condor_jobs_get_the_lease_unless_their_owner_chose_one(boot):
     assert [lease(cluster, job.id) for job in (queued, chosen)] == ["2400", "900"]
 
 
+@pytest.mark.thorough
 def test_a_short_condor_lease_recovers_a_cut_job_in_the_time_that_doctor_gives_and_only_once(boot):
     cluster = boot("condor", install=False, workers=2, lease_hosts=(), extra="NEGOTIATOR_INTERVAL = 20")
     cluster.distribute()
@@ -111,6 +114,7 @@ def test_slurm_takes_the_node_timeout_and_requeue_delay_and_gives_them_back(boot
     assert cluster.head.run("cat", "/etc/slurm/slurm.conf") == original
 
 
+@pytest.mark.thorough_for("condor")
 def test_doctor_refuses_timers_that_could_run_a_guarded_job_twice(boot, scheduler):
     cluster = boot(scheduler, workers=1)
     if scheduler == "slurm":

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from tests.lab.steps import assert_unharmed, block, kinds_of_events, service, start, stop_serving
 
@@ -27,6 +29,7 @@ def keep_killing(hosts, word, seconds):
         supervisor.resume()
 
 
+@pytest.mark.thorough_for("slurm")
 def test_the_controller_is_off_for_30_s(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster)
@@ -45,6 +48,7 @@ def test_the_controller_is_off_for_30_s(boot, scheduler):
     assert_failover_still_works(cluster, job, worker)
 
 
+@pytest.mark.thorough_for("condor")
 def test_one_and_then_all_etcd_members_stop(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster)
@@ -56,6 +60,7 @@ def test_one_and_then_all_etcd_members_stop(boot, scheduler):
     assert_failover_still_works(cluster, job, worker)
 
 
+@pytest.mark.thorough_for("condor")
 def test_the_watcher_stops(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster)
@@ -63,6 +68,7 @@ def test_the_watcher_stops(boot, scheduler):
     assert_failover_still_works(cluster, job, worker)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_guard_is_killed_restarted_or_stopped(boot, scheduler):
     cluster = boot(scheduler)
     job, worker = start(cluster)

@@ -86,6 +86,7 @@ def test_requeue_moves_the_job_and_keeps_its_output(boot, scheduler):
     assert all(one != other for one, other in zip(endless.hosts, endless.hosts[1:], strict=False))
 
 
+@pytest.mark.thorough_for("condor")
 def test_requeue_does_not_starve_where_no_other_host_fits(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler)
     if scheduler == "slurm":
@@ -110,6 +111,7 @@ def test_requeue_does_not_starve_where_no_other_host_fits(boot, scheduler):
     ],
     ids=["slurm-workdir", "slurm-retain_dir", "condor-spool", "condor-retain_dir", "condor-workdir"],
 )
+@pytest.mark.thorough_for("condor-workdir", "condor-retain_dir", "slurm-retain_dir")
 def test_a_retained_job_resumes_with_its_files_when_its_host_is_off(boot, kind, jobs, options):
     cluster = boot_for_policies(boot, kind, jobs)
     cluster.head.run("mkdir", "-m", "1777", "/shared/retained")
@@ -165,6 +167,7 @@ def test_with_retain_after_the_last_attempt_a_job_leaves_only_by_success(boot, s
     assert [run[2:] for run in task.runs] == [[], [], ["2"], ["2", "3"]]
 
 
+@pytest.mark.thorough_for("condor")
 def test_retained_files_have_limits_and_their_owner_is_warned(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler, "retain_size: 1M, retain_for: 45s")
     options = [TRANSFER] * (scheduler == "condor")
@@ -231,6 +234,7 @@ def test_set_reaches_running_and_queued_jobs_and_whole_arrays(boot, scheduler):
     wait_for(lambda: codes() == [[1, 0]] * 3, "each task's story", every_s=0.5)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_time_limit_is_a_failure_only_under_the_owners_policy(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler, "error_policy: restart")
     limit = ["--time=1"] if scheduler == "slurm" else ["allowed_job_duration = 30", TRANSFER]
@@ -308,6 +312,7 @@ def test_whoever_else_owns_a_jobs_retries_beats_the_sites_default(boot, schedule
     assert (asked.result(), asked.attempts) == (0, [1, 2])
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_cancelled_job_stays_cancelled(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler)
     bodies = ("pause", "trap 'exit 1' TERM; pause", "exit 1")
@@ -323,6 +328,7 @@ def test_a_cancelled_job_stays_cancelled(boot, scheduler):
     assert not saved_files(cluster)
 
 
+@pytest.mark.thorough_for("condor")
 def test_policies_work_with_every_mulligan_daemon_stopped(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler)
     stop_serving(cluster.head)

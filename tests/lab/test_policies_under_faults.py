@@ -2,12 +2,15 @@
 
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, saved_files
 
 KEEP = 'echo "run $MULLIGAN_ATTEMPT"; touch "$MULLIGAN_SCRATCH/$MULLIGAN_ATTEMPT"; '
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_job_that_fails_while_the_scheduler_is_away_keeps_its_policy(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler)
     head, body = cluster.head, f"{KEEP}pause; {FAIL_ONCE}"
@@ -66,6 +69,7 @@ def test_a_quick_rerun_never_skips_the_sites_prolog(boot):
     assert (wide.attempts, wide.explain()["detail"]) == ([1], "BeginTime")
 
 
+@pytest.mark.thorough
 def test_a_save_that_slurm_cuts_short_leaves_the_job_held_and_its_owner_told(boot):
     cluster = boot_for_policies(boot, "slurm", extra="KillWait=3")
     for worker in cluster.workers:

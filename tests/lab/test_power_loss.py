@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from tests.lab.steps import finish, start, wait_for_event, wait_until_in_service, worker_status
 
@@ -28,6 +30,7 @@ def test_a_job_outlives_two_power_losses_in_a_row_and_both_workers_return(boot, 
     assert len(job.runs()) == 4
 
 
+@pytest.mark.thorough_for("condor")
 def test_on_a_full_cluster_the_moved_job_gets_the_next_free_slot(boot, scheduler):
     cluster = boot(scheduler, workers=2, cpus=1)
     moved, worker = start(cluster)
@@ -41,6 +44,7 @@ def test_on_a_full_cluster_the_moved_job_gets_the_next_free_slot(boot, scheduler
     assert not any(job.runs() for job in behind)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_worker_that_is_also_a_lease_host_can_be_lost(boot, scheduler):
     cluster = boot(scheduler, lease_hosts=("n1", "n2", "n3"))
     job, worker = start(cluster)
@@ -84,6 +88,7 @@ def test_slurm_moves_only_the_array_task_that_was_there(boot):
     assert sorted(restarts) == [f"{job.id}_1|0|", f"{job.id}_2|1|"]
 
 
+@pytest.mark.thorough
 def test_slurm_starts_a_two_node_job_again_when_its_second_node_is_lost(boot):
     cluster = boot("slurm")
     job, first = start(cluster, "--nodes=2", prelude="srun sleep 600 &")

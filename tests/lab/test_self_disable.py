@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 from mulligan.drill.workloads import WORKLOADS, alerts_of, break_host, prepare_alerts, run_workload, shortfalls
 from tests.lab.steps import service, stop_serving, wait_for_event
@@ -66,6 +68,7 @@ def test_a_black_hole_loses_no_task_and_stays_out_until_it_is_enabled(boot, sche
     assert (waiting.hosts, cluster.workers_out(), len(alerts_of(cluster))) == (["n1"], {}, 1)
 
 
+@pytest.mark.thorough_for("condor")
 def test_a_host_that_goes_bad_halfway_lets_its_running_job_finish(boot, scheduler):
     """Field case 8."""
     cluster = boot_for_blame(boot, scheduler, cpus=3)
@@ -75,6 +78,7 @@ def test_a_host_that_goes_bad_halfway_lets_its_running_job_finish(boot, schedule
     assert (old.result(), old.hosts) == (0, ["n1"])
 
 
+@pytest.mark.thorough_for("condor")
 def test_of_separate_jobs_two_at_most_are_lost_and_their_owners_are_told(boot, scheduler):
     cluster = boot_for_blame(boot, scheduler)
     (lost,) = run(cluster, "black-hole-separate-jobs", submissions=30, seconds=0.3).lost
@@ -130,6 +134,7 @@ def test_jobs_that_a_missing_mount_kept_from_launching_run_elsewhere(boot, sched
     assert (cluster.lab.shared / "ran").read_text().count("\n") == 10
 
 
+@pytest.mark.thorough_for("slurm")
 def test_the_cap_pages_a_person_and_probation_lets_a_host_back(boot, scheduler):
     """With field case 14: a probe that hangs drains nothing."""
     settings = "max_consecutive_failures: 1, health_command: sh /etc/health, probe_timeout: 3s, probation: 3s"
@@ -149,6 +154,7 @@ def test_the_cap_pages_a_person_and_probation_lets_a_host_back(boot, scheduler):
     wait_until_out(cluster, "n2")
 
 
+@pytest.mark.thorough_for("condor")
 def test_the_plain_rule_counts_across_a_restart_and_no_owner_can_forge_or_clear_it(boot, scheduler):
     cluster = boot_for_blame(boot, scheduler, "rule: plain, second_opinions: false", workers=1)
     (worker,) = cluster.workers

@@ -3,6 +3,8 @@
 import random
 import re
 
+import pytest
+
 from mulligan.common.policy.attributes import ATTRIBUTES, read_settings, show_settings
 from tests.lab.users import FAIL_ONCE, Task, boot_for_policies, install_policies
 
@@ -130,6 +132,7 @@ def test_htcondor_submit_files_as_people_type_them(boot):
     assert (late.result(), late.attempts) == (0, [1, 2])
 
 
+@pytest.mark.thorough
 def test_the_job_router_gives_its_jobs_the_policy(boot):
     route = (
         "JOB_ROUTER_ROUTE_Local @=end\nUNIVERSE vanilla\nREQUIREMENTS WantRoute =?= true\nSET WantRoute false\n@end\n"
@@ -142,6 +145,7 @@ def test_the_job_router_gives_its_jobs_the_policy(boot):
     assert (task.result(), task.attempts) == (0, [1, 2])
 
 
+@pytest.mark.thorough_for("condor")
 def test_each_scheduler_reads_a_value_as_the_commands_do(boot, scheduler):
     cluster = boot_for_policies(boot, scheduler, "attempts_cap: 9999", workers=1)
     chance, valid = random.Random(3), 0
@@ -164,6 +168,7 @@ def test_each_scheduler_reads_a_value_as_the_commands_do(boot, scheduler):
     assert valid > 30
 
 
+@pytest.mark.thorough
 def test_the_sites_own_slurm_hooks_still_run(boot):
     """With row 6 of the site survey: a job_submit.lua that forces requeue off, and refuses owners' edits."""
     cluster = boot_for_policies(boot, "slurm", install=False)
@@ -196,6 +201,7 @@ def test_the_sites_own_slurm_hooks_still_run(boot):
     assert queued.result() == 0
 
 
+@pytest.mark.thorough
 def test_the_sites_own_job_wrapper_still_runs(boot):
     cluster = boot_for_policies(boot, "condor", extra="USER_JOB_WRAPPER = /shared/wrapper", install=False, workers=1)
     cluster.head.write("/shared/wrapper", '#!/bin/bash\necho "wrapped $#"\nexec "$@"\n', mode="755")

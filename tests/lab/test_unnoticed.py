@@ -104,6 +104,7 @@ def observe_slurm(cluster):
 
 
 @pytest.mark.parametrize("kind", ["slurm", "slurm-cgroups"])
+@pytest.mark.thorough_for("slurm-cgroups")
 def test_a_slurm_job_does_not_notice_the_runner(boot, kind):
     quick = "SchedulerParameters=batch_sched_delay=0,sched_interval=1"
     cluster = boot_for_policies(boot, kind, extra=quick, install=False)
@@ -247,6 +248,7 @@ open("/shared/finished", "w")
 """
 
 
+@pytest.mark.thorough
 def test_a_submitit_workflow_keeps_its_own_retries(boot):
     """With field case 1: a task that loses its node runs once more, under the same id, and never twice at once."""
     lease_hosts = ("head", "login1", "login2")

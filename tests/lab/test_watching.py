@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from mulligan.drill.lab import wait_for
 
 
@@ -50,6 +52,7 @@ def test_a_disabled_host_and_a_reverted_file_show_in_every_view(boot):
     assert (refused.returncode, "Run it with sudo" in refused.stdout) == (3, True)
 
 
+@pytest.mark.thorough
 def test_a_pool_with_no_lease_hosts_is_well_for_nagios_and_not_armed_for_doctor(boot):
     cluster = boot("condor", workers=1, lease_hosts=())
     head, [worker] = cluster.head, cluster.workers

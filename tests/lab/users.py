@@ -1,7 +1,11 @@
 """Jobs with attributes, submitted and looked at as their owners would."""
 
+import glob
 import itertools
 import json
+import os
+from contextlib import suppress
+from pathlib import Path
 
 from mulligan.drill.lab import wait_for
 from mulligan.slurm.squeue import parse_exit
@@ -114,8 +118,11 @@ class Task:
 
 def saved_files(cluster):
     """What holds retained files, in /shared and in HTCondor's spool."""
-    spooled = [path for path in cluster.head.disk.glob("var/spool/condor/*/*/*/.mulligan.tar") if path.stat().st_size]
-    return [*cluster.lab.shared.glob("**/mulligan-*"), *spooled]
+    found = glob.glob(f"{cluster.lab.shared}/**/mulligan-*", recursive=True)  # Path.glob fails if a folder goes
+    for archive in glob.glob(f"{cluster.head.disk}/var/spool/condor/*/*/*/.mulligan.tar"):
+        with suppress(FileNotFoundError):
+            found += [archive] * bool(os.path.getsize(archive))
+    return list(map(Path, found))
 
 
 def leftover_scratch(cluster):
