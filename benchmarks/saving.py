@@ -17,7 +17,7 @@ import click
 
 from mulligan.common.runner import saving
 
-ROUNDS = 5
+ROUNDS = 3
 NO_LIMIT = 1 << 50
 
 
@@ -31,8 +31,12 @@ def small_files(scratch: Path) -> None:
         (folder / str(number)).write_bytes(os.urandom(1000))
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object], root: Path) -> float:
+    """A virtual machine is slow to touch memory for the first time, so each step gets some that was just in use."""
     os.sync()
+    with tempfile.TemporaryFile(dir=root) as file:
+        for _ in range(1500):
+            file.write(bytes(1 << 20))
     began = time.monotonic()
     work()
     return time.monotonic() - began
@@ -49,7 +53,7 @@ def one_round(root: Path, holder: str) -> dict[str, float]:
         "save to an archive": partial(saving.save_to_archive, holder, f"{out}/tar", NO_LIMIT),
         "restore from an archive": partial(saving.restore_from_archive, f"{out}/b", f"{out}/tar"),
     }
-    times_s = {name: seconds(step) for name, step in steps.items()}
+    times_s = {name: seconds(step, root) for name, step in steps.items()}
     shutil.rmtree(out)
     return times_s
 
