@@ -41,14 +41,14 @@ def rebooting(cluster):
 
 @contextmanager
 def revived(cluster):
-    """Nothing is started on the machine itself. Its network comes late, as a real one can."""
+    """mulligan starts by itself on the machine. Its network comes late, which Slurm's daemons do not outlast."""
     for host in _others(cluster):
         host.disk.parent.mkdir()
         (SAVED / host.name).rename(host.disk)
     with closing(cluster.lab):
         cluster.lab.boot()
         cluster.machine.run("cp", "--archive", "--no-target-directory", str(SAVED / "shared"), "/shared")
-        for host in _others(cluster):
+        for host in cluster.hosts.values():
             if host is cluster.head or host in cluster.workers:
                 cluster.start_scheduler(host)
             cluster.serve(host)
