@@ -23,6 +23,7 @@ from ..policy.attempts import allows_second_opinion
 from ..policy.blame import DISABLED, SUSPECT, Evidence, Strike, most_disabled
 from ..policy.opinions import Casebook
 from ..policy.rules import rules_for
+from ..query_limit import QueryLimit
 from ..recent import Recent
 from ..scheduler import Jobs
 from .records import Hearing, Opinion, Order, Orders, Step
@@ -33,7 +34,6 @@ _SHOWN_BY_S = 30
 _CHOICE_KEPT_S = 10
 _ORDER_KEPT_S = 65
 _CALLS_A_SECOND = 100
-_QUERIES_AT_ONCE = 4
 
 
 class Bench:
@@ -49,7 +49,7 @@ class Bench:
         self._site, self._now = snapshot_of(config), now
         self._book = Casebook(config.hosts.max_consecutive_failures)
         self._lock, self._counting = threading.Lock(), threading.Lock()
-        self._queries = threading.Semaphore(_QUERIES_AT_ONCE)
+        self._queries = QueryLimit(wait_s=3)
         self._reasons = Recent(jobs.reasons, kept_s=1, now=now)
         self._steps: dict[str, tuple[Step, float]] = {}
         self._choices: dict[tuple[str, str], tuple[bool, float]] = {}
@@ -86,7 +86,8 @@ class Bench:
         if not self._jobs.is_ours(strike.schedd):
             return Opinion(counts=not hearing.unlaunched)
         if hearing.unlaunched:
-            views = self._query(lambda: self._jobs.find(strike.job))
+            with self._queries:
+                views = self._jobs.find(strike.job)
             view = next((v for v in views if (v.job, v.owner, v.run) == (strike.job, strike.owner, strike.run)), None)
             if not (view and view.unlaunched):
                 return Opinion(counts=False)
@@ -108,7 +109,8 @@ class Bench:
         strike, now_s = hearing.strike, self._now()
         key = (family_of(strike.job), hearing.worker)
         if not (known := self._choices.get(key)) or now_s > known[1]:
-            found = self._query(lambda: self._jobs.can_run_elsewhere(strike.job, hearing.worker))
+            with self._queries:
+                found = self._jobs.can_run_elsewhere(strike.job, hearing.worker)
             known = (found, now_s + _CHOICE_KEPT_S)
             self._choices = {key: old for key, old in list(self._choices.items()) if now_s < old[1]} | {key: known}
         return known[0]
@@ -121,14 +123,6 @@ class Bench:
         self._history.add([replace(report, code=strike.code, why=why, next="requeue")], time.time())
         errand = Errand(strike.job, strike.owner, strike.run, hearing.worker, "requeue", 0, time.time())
         self._plan(replace(errand, second_opinion=True))
-
-    def _query(self, question: Callable[[], Given]) -> Given:
-        if not self._queries.acquire(timeout=3):
-            raise NoAnswer("the watcher is busy")
-        try:
-            return question()
-        finally:
-            self._queries.release()
 
     def _evidence(self, request: Request, _: str) -> list[Evidence]:
         with self._lock:

@@ -19,6 +19,7 @@ from ..history.pausing import PausingDesk
 from ..keys import Keys
 from ..paths import STATE_DIR
 from ..policy.records import Run
+from ..query_limit import QueryLimit
 from ..roles import controller_name, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
 from .addresses import listen_address
@@ -42,7 +43,6 @@ _PULSE_S = 0.4
 _SHARE_S = 1
 _LATELY_S = 120
 _REPAIR_S = 5
-_QUERIES_AT_ONCE = 4
 
 
 def run_watcher(
@@ -76,15 +76,11 @@ def _start_basics(
     setup: Setup, queue: Queue, desk: Desk | None, repairs: Repairs | None, board: Switchboard
 ) -> dict[str, Route]:
     """What needs no etcd."""
-    queries = threading.Semaphore(_QUERIES_AT_ONCE)
+    queries = QueryLimit()
 
     def describe(request: Request, _: str) -> list[Run]:
-        if not queries.acquire(timeout=2):
-            raise NoAnswer("the watcher is busy")
-        try:
+        with queries:
             return queue.describe(request.host, request.jobs)
-        finally:
-            queries.release()
 
     def note_duplicate(request: Request, _: str) -> None:
         if duplicate := request.duplicate:

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import queue
-import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,6 +22,7 @@ from ..failover.loops import Loop
 from ..paths import STATE_DIR
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Stage, Verdict
+from ..query_limit import QueryLimit
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
 from .keeper import Keeper
@@ -30,7 +30,6 @@ from .records import Chore, Errand, Report, Story
 from .store import History
 
 _SWEEP_S = 15
-_QUERIES_AT_ONCE = 4
 
 
 class Desk:
@@ -41,7 +40,7 @@ class Desk:
         self._bench = Bench(config, jobs, self._history, self._plan)
         self._hurrying = Loop("get requeued jobs going", self._hurry, 0.25, retry_s=2)
         self._losses: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
-        self._queries = threading.Semaphore(_QUERIES_AT_ONCE)
+        self._queries = QueryLimit()
 
     def start(self) -> dict[str, Route]:
         self._hurrying.start()
@@ -92,12 +91,8 @@ class Desk:
         job, size = request.jobs[0], None
         if not self._jobs.is_ours(request.host):
             raise NoAnswer(f"job {job} is another access point's")
-        if not self._queries.acquire(timeout=2):
-            raise NoAnswer("the watcher is busy")
-        try:
+        with self._queries:
             view = self._jobs.states([job]).get(job)
-        finally:
-            self._queries.release()
         if not view or view.owner != request.owner:
             raise NoAnswer(f"{request.owner} has no job {job}")
         with suppress(OSError):
