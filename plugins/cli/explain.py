@@ -11,10 +11,11 @@ from typing import Any
 
 import click
 
+from ..common.alerts.printable import printable
 from ..common.errors import MulliganError, NoAnswer
 from ..common.history.records import JobView, Kept, Report, Story, family_of
 from ..common.policy.attributes import POLICIES
-from .jobs import OwnJobs, print_json, printable
+from .jobs import OwnJobs, print_json
 
 _REPORT_LAG_S = 1
 _THEN = {"end": "the job ended", "restart": "restarted in place", "requeue": "queued again", "retain": "held", "": ""}

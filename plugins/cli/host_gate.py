@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from ..common import audit
+from ..common.alerts.printable import printable
 from ..common.blame.by_hand import obey
 from ..common.blame.records import Order
 from ..common.config import Setup
@@ -23,7 +24,6 @@ from ..common.roles import is_this_host
 from .adapters import open_gate
 from .deadline import set_worker
 from .host import open_host
-from .jobs import printable
 
 _PICK_UP_S = 70
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from ..common.alerts.printable import printable
 from ..common.config_file import load_setup
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
@@ -105,11 +106,6 @@ def resume_jobs(folder: Path, job: str, as_json: bool) -> None:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
-
-
-def printable(text: str) -> str:
-    """A job chooses some of what is shown, and a terminal obeys control characters."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
 
 
 def _named(views: Sequence[JobView]) -> str:

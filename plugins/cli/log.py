@@ -59,8 +59,7 @@ def parse_since(text: str, now_s: float) -> float:
 
 
 def _line(entry: Entry, coloured: bool) -> str:
-    line = f"{_clock(int(entry.time))}  {entry.role:7}  {entry.event:10}  {entry.text}"
-    line = line if line.isprintable() else printable(line)
+    line = printable(f"{_clock(int(entry.time))}  {entry.role:7}  {entry.event:10}  {entry.text}")
     return click.style(line, fg=_COLOURS[entry.level]) if coloured and entry.level in _COLOURS else line
 
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import click
 
+from ..common.alerts.printable import printable
 from ..common.errors import MulliganError
 from ..common.history.records import Report
 from ..common.policy.attempts import Standing, settings_in_force
@@ -18,7 +19,7 @@ from ..local.resuming import begin_again, place_for, take_over
 from ..local.run import KEEP_S, Run
 from ..local.seat import RULES
 from .explain import aligned, describe_attempt, policy_at, show_jobs, show_time
-from .jobs import print_json, printable
+from .jobs import print_json
 
 _FINISHED_SHOWN = 20
 _COMMAND_WIDTH = 80
