@@ -11,7 +11,7 @@ from mulligan.common.errors import NoAnswer
 from mulligan.common.failover.notebook import Notebook
 from mulligan.common.failover.observer import Observer
 from mulligan.common.failover.sightings import Sightings
-from mulligan.common.history.pausing import PausingKeeper
+from mulligan.common.history.keeper import Keeper
 from mulligan.common.history.records import Kept
 from mulligan.common.history.store import History
 from mulligan.common.policy.blame import Strike
@@ -116,7 +116,7 @@ def test_a_broken_array_blames_no_host_but_under_the_plain_rule_and_its_cap(site
 
 def test_no_retained_file_is_deleted_in_a_pause(tmp_path):
     history, paused = History(tmp_path / "history.db"), [True]
-    keeper = PausingKeeper(history, SimpleNamespace(), 60, lambda: paused[0])
+    keeper = Keeper(history, SimpleNamespace(), 60, lambda: paused[0])
     history.keep(Kept("7", "user1", "user1", "/files", "/files", "n1", False, "/log", 1, True, stage="warned"))
     keeper.sweep()
     assert [kept.stage for kept in history.unsettled_files()] == ["warned"]

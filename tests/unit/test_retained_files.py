@@ -39,7 +39,7 @@ def scheduler():
 
 @pytest.fixture
 def chores_at(history, scheduler):
-    keeper = Keeper(history, scheduler, retain_for_s=100, now=lambda: scheduler.now_s + 10_000)
+    keeper = Keeper(history, scheduler, retain_for_s=100, is_paused=lambda: False, now=lambda: scheduler.now_s + 10_000)
     keeper.note(SAVED, "n1")
 
     def chores_at(now_s, host="n1", done=True):

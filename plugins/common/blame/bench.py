@@ -44,9 +44,11 @@ class Bench:
         history: History,
         plan: Callable[[Errand], None],
         now: Callable[[], float] = time.monotonic,
+        is_paused: Callable[[], bool] = lambda: False,
     ) -> None:
+        """In a pause failures are still counted, so a bad host is out soon after it."""
         self._settings, self._jobs, self._history, self._plan = config.hosts, jobs, history, plan
-        self._site, self._now = snapshot_of(config), now
+        self._site, self._now, self._is_paused = snapshot_of(config), now, is_paused
         self._book = Casebook(config.hosts.max_consecutive_failures)
         self._lock, self._counting = threading.Lock(), threading.Lock()
         self._queries = QueryLimit(wait_s=3)
@@ -82,7 +84,10 @@ class Bench:
 
     def _hear(self, request: Request, _: str) -> Opinion:
         hearing = _given(request.hearing)
-        strike, may_rerun = hearing.strike, hearing.may_rerun and self._settings.second_opinions
+        strike, may_rerun = (
+            hearing.strike,
+            hearing.may_rerun and self._settings.second_opinions and not self._is_paused(),
+        )
         if not self._jobs.is_ours(strike.schedd):
             return Opinion(counts=not hearing.unlaunched)
         if hearing.unlaunched:
@@ -131,6 +136,8 @@ class Bench:
     def _give_leave(self, request: Request, _: str) -> bool:
         """The count is the scheduler's own, so that it outlasts this process, and follows an admin's commands."""
         host, now_s = request.host, self._now()
+        if self._is_paused() and request.step != "serve":
+            raise NoAnswer("mulligan is paused")  # a plain no would mean that too many hosts are out
         with self._counting:
             self._steps = {name: step for name, step in self._steps.items() if now_s < step[1]}
             if request.step != "serve":

@@ -15,7 +15,6 @@ from ..config import Setup
 from ..errors import NoAnswer
 from ..heartbeat import Heartbeat
 from ..history.desk import Desk
-from ..history.pausing import PausingDesk
 from ..keys import Keys
 from ..paths import STATE_DIR
 from ..policy.records import Run
@@ -57,7 +56,7 @@ def run_watcher(
     )
     repairs = repairs if name == config.controller else None  # a backup would not know what has been repaired
     board = Switchboard(Notebook(SWITCH_FILE, SwitchNotes))
-    desk = PausingDesk(config, jobs, board.is_paused) if config.runner else None
+    desk = Desk(config, jobs, board.is_paused) if config.runner else None
     sightings = Notebook(SIGHTINGS_FILE, Sightings)
     observer = Observer(sightings, queue, jobs) if config.observe else None
     if observer and observes_failures(config) and (name == config.controller or config.scheduler == "condor"):

@@ -5,7 +5,7 @@ import math
 import os
 import queue
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -33,11 +33,12 @@ _SWEEP_S = 15
 
 
 class Desk:
-    def __init__(self, config: Config, jobs: Jobs) -> None:
-        self._settings, self._jobs = config.jobs, jobs
+    def __init__(self, config: Config, jobs: Jobs, is_paused: Callable[[], bool]) -> None:
+        """In a pause it goes on taking reports, and serving owners' own policies."""
+        self._settings, self._jobs, self._is_paused = config.jobs, jobs, is_paused
         self._history = History(STATE_DIR / "history.db")
-        self._keeper = Keeper(self._history, jobs, config.jobs.retain_for)
-        self._bench = Bench(config, jobs, self._history, self._plan)
+        self._keeper = Keeper(self._history, jobs, config.jobs.retain_for, is_paused)
+        self._bench = Bench(config, jobs, self._history, self._plan, is_paused=is_paused)
         self._hurrying = Loop("get requeued jobs going", self._hurry, 0.25, retry_s=2)
         self._losses: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
         self._queries = QueryLimit()
@@ -74,7 +75,8 @@ class Desk:
             if report.next in ("requeue", "retain") or (report.ended and report.code is None) or report.overtaken:
                 next_attempt = report.attempt + (report.blame == "job")
                 errand = Errand(report.job, report.owner, report.run, report.host, report.next, next_attempt, now_s)
-                self._plan(replace(errand, second_opinion=report.second_opinion, overtaken=report.overtaken))
+                overtaken = report.overtaken and not self._is_paused()  # putting back an ended job is a repair
+                self._plan(replace(errand, second_opinion=report.second_opinion, overtaken=overtaken))
             if report.spent:
                 raise_alert(_out_of_attempts(report))
         return self._keeper.chores_for(request.host, request.results)

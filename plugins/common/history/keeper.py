@@ -22,9 +22,16 @@ _GIVE_UP_S = 7 * 86400
 
 
 class Keeper:
-    def __init__(self, history: History, jobs: Jobs, retain_for_s: float, now: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        history: History,
+        jobs: Jobs,
+        retain_for_s: float,
+        is_paused: Callable[[], bool],
+        now: Callable[[], float] = time.time,
+    ) -> None:
         self._history, self._jobs, self._retain_for_s, self._now = history, jobs, retain_for_s, now
-        self._lock = threading.Lock()
+        self._is_paused, self._lock = is_paused, threading.Lock()
         self._due: dict[str, Kept] = {}
         self._handed_out_s: dict[str, float] = {}
 
@@ -44,6 +51,8 @@ class Keeper:
 
     def sweep(self) -> None:
         """A failed query raises, and so deletes nothing."""
+        if self._is_paused():
+            return
         files = self._history.unsettled_files()
         queued = {kept.job for kept in files if not kept.orphan}
         views = self._jobs.states(queued) if queued else {}
@@ -71,6 +80,8 @@ class Keeper:
                     after = replace(kept, stage="warned" if kept.stage == "warning" else "removed")
                     # The host that saved them can reach them, so if it finds none they are gone.
                     self._store(after if done or host == kept.saved_on else replace(kept, tried=(*kept.tried, host)))
+            if self._is_paused():
+                return []
             free = (k for key, k in self._due.items() if self._now() > self._handed_out_s.get(key, 0) + _ANSWER_S)
             picked = [kept for kept in free if _may_try(kept, host)][:_CHORES_AT_ONCE]
             self._handed_out_s |= {kept.key: self._now() for kept in picked}
