@@ -1,6 +1,6 @@
 """What mulligan needs from a scheduler. Each adapter implements these; any call may raise NoAnswer."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -87,6 +87,16 @@ class Repairs(Protocol):
     def step(self) -> None: ...
 
 
+class Diary(Protocol):
+    """What an adapter tells the watcher in the middle of an errand."""
+
+    def keep(self, errand: Errand) -> None:
+        """Store it before a change that would have to be undone."""
+
+    def note_rescue(self, errand: Errand, why: str) -> None:
+        """Its job had ended, and has been put back in the queue."""
+
+
 class Jobs(Protocol):
     """Single jobs, as their owners' commands, the watcher's desk and the clerk use them."""
 
@@ -103,8 +113,8 @@ class Jobs(Protocol):
 
     def resume(self, jobs: Sequence[JobView]) -> None: ...
 
-    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
-        """Take each a step on, and say in how many seconds the next is due. `keep` stores one before a change."""
+    def hurry(self, errands: Sequence[Errand], diary: Diary) -> Iterator[tuple[Errand, float | None]]:
+        """Take each a step on, and say in how many seconds the next is due."""
 
     def reasons(self) -> dict[str, str]:
         """Every worker, with the reason if it takes no jobs."""

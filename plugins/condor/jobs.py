@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from ..common.history.records import Errand, JobState, JobView, family_of
 from ..common.marked_rows import Row
 from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, SECOND_OPINION_WAIT_S, TIME_LIMIT
 from ..common.recent import Recent
+from ..common.scheduler import Diary
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
 from .tools import number, query, quote, setting
@@ -62,7 +63,7 @@ class CondorJobs:
         with suppress(NoAnswer):
             self._door.change(["condor_reschedule"], "start it now")
 
-    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
+    def hurry(self, errands: Sequence[Errand], diary: Diary) -> Iterator[tuple[Errand, float | None]]:
         """The schedd asks for no negotiation after a requeue, and looks at its release rules once a minute."""
         views, now_s = self.states({errand.job for errand in errands}), time.time()
         found = ((errand, views[errand.job]) for errand in errands if errand.job in views)

@@ -17,6 +17,7 @@ from ..common.marked_rows import Row
 from ..common.policy.attempts import MOST_FREE_RUNS
 from ..common.policy.blame import SUSPECT
 from ..common.recent import Recent
+from ..common.scheduler import Diary
 from .comment import split_comment, with_settings
 from .controller import Controller, Job
 from .queue import REVOKED_S, priority_to_be_next
@@ -32,9 +33,7 @@ class SlurmErrands:
         self._door, self._controller = door, Controller(door)
         self._skips_prolog = Recent(self._controller.quick_rerun_skips_prolog, kept_s=10)
 
-    def hurry(
-        self, errands: Sequence[Errand], rows: Mapping[str, Row], keep: Callable[[Errand], None]
-    ) -> Iterator[Step]:
+    def hurry(self, errands: Sequence[Errand], rows: Mapping[str, Row], diary: Diary) -> Iterator[Step]:
         usable, pending = cache(self.usable_nodes), cache(lambda: self._controller.jobs(["PENDING"]))
         seen = set()
         for errand in errands:
@@ -48,10 +47,10 @@ class SlurmErrands:
                 continue
             seen.add(errand.job)
             if errand.pending_s and errand.undo is None and self._should_avoid(errand, row, usable):
-                keep(errand := replace(errand, undo=row["ExcNodes"]))
+                diary.keep(errand := replace(errand, undo=row["ExcNodes"]))
             try:
                 if errand.overtaken:
-                    yield self._rescue(errand, row)
+                    yield self._rescue(errand, row, diary)
                 else:
                     yield self._stop_avoiding(errand, row) if errand.sent else self._send_on(errand, row, pending)
             except NoAnswer as error:  # one job's trouble must not hold up the others
@@ -79,7 +78,7 @@ class SlurmErrands:
             }
         return set()
 
-    def _rescue(self, errand: Errand, row: Row) -> Step:
+    def _rescue(self, errand: Errand, row: Row, diary: Diary) -> Step:
         """Slurm checks a script's exit by host name alone, so an old copy's can end a run that is still going."""
         age_s = time.time() - errand.since_s
         if int(row["RestartCnt"]) != errand.run or errand.run >= MOST_FREE_RUNS or age_s > _REQUEUE_WITHIN_S:
@@ -90,7 +89,8 @@ class SlurmErrands:
             return errand, None
         why = f"Slurm ended it as {row['State']} while it still ran, on the word of an older copy or launch"
         self._door.change(["scontrol", "requeue", errand.job], why)
-        return replace(errand, overtaken=False, rescued=why, step="requeue", since_s=time.time()), 0.1
+        diary.note_rescue(errand, why)
+        return replace(errand, overtaken=False, step="requeue", since_s=time.time()), 0.1
 
     def _send_on(self, errand: Errand, row: Row, pending: Callable[[], list[Job]]) -> Step:
         """A requeue delays a job by `cred_expire`, and a release keeps that."""

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..common.door import Door
@@ -13,6 +13,7 @@ from ..common.marked_rows import Row
 from ..common.paths import LAUNCHER
 from ..common.policy.attempts import Standing
 from ..common.policy.attributes import workflow_manager
+from ..common.scheduler import Diary
 from .comment import MAX_BYTES, split_comment, with_settings
 from .controller import Controller
 from .errands import SlurmErrands
@@ -73,9 +74,9 @@ class SlurmJobs:
                 with suppress(NoAnswer):  # it has started, or the site refuses owners' edits
                     self._door.change(["scontrol", "update", f"jobid={ids}", "starttime=now"], "start it now")
 
-    def hurry(self, errands: Sequence[Errand], keep: Callable[[Errand], None]) -> Iterator[tuple[Errand, float | None]]:
+    def hurry(self, errands: Sequence[Errand], diary: Diary) -> Iterator[tuple[Errand, float | None]]:
         rows = {_label(row): row for row in self._rows({errand.job for errand in errands})}
-        return self._errands.hurry(errands, rows, keep)
+        return self._errands.hurry(errands, rows, diary)
 
     def reasons(self) -> dict[str, str]:
         return {node.name: node.out_for for node in self._controller.nodes()}

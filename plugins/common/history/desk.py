@@ -109,18 +109,19 @@ class Desk:
                 self._history.blame_host(run.label, range(run.number, run.number + 1), why, time.time())
                 self._history.wake_errands(run.label)
         if errands := self._history.due_errands(time.time()):
-            for errand, again_s in self._jobs.hurry(errands, lambda errand: self._history.plan(errand, 0)):
+            for errand, again_s in self._jobs.hurry(errands, self):
                 if errand.limit:
                     self._history.blame_limit(errand)
-                if errand.rescued:
-                    self._note_rescue(errand)
-                self._history.plan(replace(errand, rescued=""), again_s and time.time() + again_s)
+                self._history.plan(errand, again_s and time.time() + again_s)
 
-    def _note_rescue(self, errand: Errand) -> None:
+    def keep(self, errand: Errand) -> None:
+        self._history.plan(errand, 0)
+
+    def note_rescue(self, errand: Errand, why: str) -> None:
         job, text = errand.job, f"job {errand.job} was put back in the queue"
-        audit.record("rescued", f"{text}: {errand.rescued}", logging.WARNING)
-        self._history.blame_eaten(Strike(job, errand.owner, math.inf, run=errand.run), errand.rescued)
-        raise_alert(Alert("duplicate", job, text, (errand.rescued,), f"mulligan explain {job}", errand.owner))
+        audit.record("rescued", f"{text}: {why}", logging.WARNING)
+        self._history.blame_eaten(Strike(job, errand.owner, math.inf, run=errand.run), why)
+        raise_alert(Alert("duplicate", job, text, (why,), f"mulligan explain {job}", errand.owner))
 
 
 def _out_of_attempts(report: Report) -> Alert:

@@ -106,8 +106,6 @@ class Errand(Struct, frozen=True):
     """The limit that killed its runner, once the scheduler has said so."""
     second_opinion: bool = False
     overtaken: bool = False
-    rescued: str = ""
-    """Why it has just been put back in the queue."""
 
     @property
     def avoid_s(self) -> float:
