@@ -2,16 +2,17 @@
 
 import shlex
 from collections.abc import Mapping
-from importlib.resources import files
-
-import jinja2
 
 
 def render(name: str, /, **values: object) -> str:
+    from importlib.resources import files
+
     return render_text(files("mulligan.templates").joinpath(f"{name}.j2").read_text(encoding="utf-8"), values)
 
 
 def render_text(source: str, values: Mapping[str, object]) -> str:
+    import jinja2  # here, because `status` loads the scheduler's site and renders nothing
+
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
