@@ -4,7 +4,6 @@ import os
 import pwd
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -63,9 +62,10 @@ def _pass_on(setup: Setup, name: str, reason: str) -> str:
     watcher, deadline_s = Watchers(setup).by_name[setup.config.controller], time.monotonic() + _PICK_UP_S
     order = watcher.call("/order", Request(name, order=Order("", reason)), Order)
     while time.monotonic() < deadline_s:
-        time.sleep(0.3)
-        with suppress(NoAnswer):
+        try:
             order = watcher.call("/order", Request(name, order=order), Order)
+        except NoAnswer:
+            time.sleep(1)
         if order.failed:
             raise MulliganError(order.result)
         if order.result:

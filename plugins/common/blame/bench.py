@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -26,14 +25,13 @@ from ..policy.rules import rules_for
 from ..query_limit import QueryLimit
 from ..recent import Recent
 from ..scheduler import Jobs
-from .records import Hearing, Opinion, Order, Orders, Step
+from .orders import OrderBook
+from .records import Hearing, Opinion, Step
 
 Given = TypeVar("Given")
 _SHOWN_BY_S = 30
 """By then the scheduler shows what a warden has done."""
 _CHOICE_KEPT_S = 10
-_ORDER_KEPT_S = 65
-_CALLS_A_SECOND = 100
 
 
 class Bench:
@@ -55,8 +53,7 @@ class Bench:
         self._reasons = Recent(jobs.reasons, kept_s=1, now=now)
         self._steps: dict[str, tuple[Step, float]] = {}
         self._choices: dict[tuple[str, str], tuple[bool, float]] = {}
-        self._orders: dict[str, tuple[Order, float]] = {}
-        self._callers: set[str] = set()
+        self._orders = OrderBook()
 
     @property
     def routes(self) -> dict[str, Route]:
@@ -66,8 +63,8 @@ class Bench:
             "/leave": self._give_leave,
             "/eaten": self._tell_owners,
             "/conviction": self._tell_admins,
-            "/order": self._take_order,
-            "/orders": self._hand_out_orders,
+            "/order": lambda request, _: self._orders.take(request.host, _given(request.order)),
+            "/orders": lambda request, _: self._orders.hand_out(request.host, request.order),
         }
 
     def note(self, host: str, reports: Iterable[Report]) -> None:
@@ -180,22 +177,6 @@ class Bench:
                 "too-many-disabled", host, f"{host} fails jobs, {cap}: {conviction.reason}", evidence, disable
             )
         raise_alert(alert)
-
-    def _take_order(self, request: Request, _: str) -> Order:
-        """With no id it is a new one. With one, it asks for the result."""
-        order = _given(request.order)
-        if not order.id:
-            self._orders[request.host] = (Order(uuid.uuid4().hex, order.reason), self._now() + _ORDER_KEPT_S)
-        known = self._orders.get(request.host, (order,))[0]
-        return known if order.id in ("", known.id) else order
-
-    def _hand_out_orders(self, request: Request, _: str) -> Orders:
-        self._callers.add(request.host)
-        order, until_s = self._orders.get(request.host, (None, 0))
-        if order and request.order and request.order.id == order.id:
-            self._orders[request.host] = (order := request.order, until_s)
-        due = order if order and not order.result and self._now() < until_s else None
-        return Orders(due, min(max(4, len(self._callers) / _CALLS_A_SECOND), _ORDER_KEPT_S - 5))
 
 
 def _given(value: Given | None) -> Given:
