@@ -13,8 +13,9 @@ import click
 
 from ..common.alerts.printable import printable
 from ..common.errors import MulliganError, NoAnswer
-from ..common.history.records import JobView, Kept, Report, Story, family_of
+from ..common.history.records import JobView, Kept, Report, Story
 from ..common.policy.attributes import POLICIES
+from ..common.policy.job_ids import family_of
 from .jobs import OwnJobs, print_json
 
 _REPORT_LAG_S = 1

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.history.records import Errand, JobState, JobView, family_of
+from ..common.history.records import Errand, JobState, JobView
 from ..common.marked_rows import Row
 from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, SECOND_OPINION_WAIT_S, TIME_LIMIT
+from ..common.policy.job_ids import family_of
 from ..common.recent import Recent
 from ..common.scheduler import Diary
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN

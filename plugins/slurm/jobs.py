@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.history.records import Errand, JobState, JobView, family_of
+from ..common.history.records import Errand, JobState, JobView
 from ..common.marked_rows import Row
 from ..common.paths import LAUNCHER
 from ..common.policy.attempts import Standing
 from ..common.policy.attributes import workflow_manager
+from ..common.policy.job_ids import family_of
 from ..common.scheduler import Diary
 from .comment import MAX_BYTES, split_comment, with_settings
 from .controller import Controller

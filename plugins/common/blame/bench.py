@@ -15,11 +15,12 @@ from ..errors import NoAnswer
 from ..failover.endpoint import Request
 from ..failover.endpoint_server import Route
 from ..history.chores import do_as
-from ..history.records import Chore, Errand, Report, family_of
+from ..history.records import Chore, Errand, Report
 from ..history.store import History
 from ..job_rules import snapshot_of
 from ..policy.attempts import allows_second_opinion
 from ..policy.blame import DISABLED, SUSPECT, Evidence, Strike, most_disabled
+from ..policy.job_ids import family_of
 from ..policy.opinions import Casebook
 from ..policy.rules import rules_for
 from ..query_limit import QueryLimit

@@ -1,6 +1,5 @@
 """What runners, clerks, the watcher and the owners' commands exchange about jobs."""
 
-import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -138,8 +137,3 @@ class JobView(Struct, frozen=True):
     """The limit that it is held for."""
     unlaunched: bool = False
     """The scheduler has failed or held it because its host could not start it."""
-
-
-def family_of(job: str) -> str:
-    """The id of its array or cluster."""
-    return re.split(r"[_.+]", job)[0]

@@ -12,7 +12,8 @@ import msgspec
 
 from ..errors import NoAnswer
 from ..policy.blame import Strike
-from .records import Errand, Kept, Report, Story, family_of
+from ..policy.job_ids import family_of
+from .records import Errand, Kept, Report, Story
 
 Row = TypeVar("Row")
 FORMAT = 1

@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from .attempts import QUICK_S
 from .blame import USUAL_FAILURE_RATE, Evidence, Strike
+from .job_ids import family_of
 
 Entry = TypeVar("Entry")
 Standing = Literal["", "suspect", "convicted"]
@@ -150,8 +151,7 @@ class Casebook:
         return Evidence(elsewhere, submission.broken, submission.successes, submission.own_failures)
 
     def _submission(self, job: Strike) -> _Submission:
-        family = job.job.replace(".", "_").partition("_")[0] if job.many else ""
-        return self._submissions.use((job.owner, family), _Submission)
+        return self._submissions.use((job.owner, family_of(job.job) if job.many else ""), _Submission)
 
 
 class _Latest(OrderedDict[Hashable, Entry], Generic[Entry]):
