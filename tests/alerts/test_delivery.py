@@ -46,6 +46,15 @@ def test_5000_failures_with_both_channels_down_become_one_digest(site, spooler):
     assert list(site.spool.iterdir()) == []
 
 
+def test_a_flood_waits_in_memory_for_room_in_the_spool_so_every_owner_hears(site, spooler, monkeypatch):
+    monkeypatch.setattr("mulligan.common.alerts.spool.MOST_OF_A_KIND", 10)
+    site.configure({"owner_domain": "example.org"})
+    for job in range(25):
+        raising.raise_alert(spent(job, "user2" if job == 24 else "user1"))
+    wait_for(lambda: len(list(site.spool.glob("*.json"))) == 10, "a full spool")
+    wait_for(lambda: site.wait(1) or subjects(site, "user2@example.org"), "the last owner's mail")
+
+
 def test_retry_after_is_kept_and_the_other_channel_neither_waits_nor_repeats(site):
     site.slack.answer = (429, "rate_limited", {"Retry-After": "120"})
     site.tell(disabled())

@@ -30,11 +30,20 @@ _TRIES = 5
 
 def spool_alert(folder: Path, alert: Alert, time_s: float | None = None) -> bool:
     """False if there was no room, and it was only counted. Raises OSError. A missing folder is made private."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if len(_names(folder, alert.kind, ".json")) >= MOST_OF_A_KIND:
+    if not room_for(folder, alert.kind):
         count_dropped(folder, alert.kind)
         return False
-    time_s = time.time() if time_s is None else time_s
+    write_alert(folder, alert, time.time() if time_s is None else time_s)
+    return True
+
+
+def room_for(folder: Path, kind: str) -> int:
+    """It lists the folder, so a writer with many alerts asks once."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return max(0, MOST_OF_A_KIND - len(_names(folder, kind, ".json")))
+
+
+def write_alert(folder: Path, alert: Alert, time_s: float) -> None:
     name = f"{alert.kind}.{int(time_s * 1e6):017}-{uuid.uuid4().hex}"
     draft = folder / f"{name}.draft"
     try:
@@ -45,7 +54,6 @@ def spool_alert(folder: Path, alert: Alert, time_s: float | None = None) -> bool
         with suppress(OSError):
             draft.unlink()
         raise
-    return True
 
 
 def count_dropped(folder: Path, kind: str, count: int = 1) -> None:
