@@ -64,11 +64,12 @@ class Farm:
         self.jobs, self.queue, self.second_opinions = [], deque(), []
         self._events, self._order, self._ids = [], itertools.count(), itertools.count(1)
         self.config = Config("slurm", "head", hosts=Hosts(**settings))
+        self.paused, self.listings = False, 0
         self.restart_watcher()
         self.wardens = {name: self.new_warden(name, Ledger()) for name in self.nodes}
 
     def restart_watcher(self):
-        self.bench = Bench(self.config, self, self, None, lambda: self.now)
+        self.bench = Bench(self.config, self, self, None, lambda: self.now, lambda: self.paused)
 
     def new_warden(self, name, ledger):
         return Warden(
@@ -121,6 +122,7 @@ class Farm:
         return {name: node.out for name, node in self.nodes.items()}
 
     def can_run_elsewhere(self, job, host):
+        self.listings += 1
         return len(self.nodes) > 1
 
     def blame_eaten(self, strike, why):

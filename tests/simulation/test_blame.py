@@ -120,7 +120,7 @@ def test_a_disabled_host_stays_out_until_it_is_released_and_that_clears_its_coun
     farm.run(then_s=4000)
     assert farm.disabled == ["n1"]
     farm.nodes["n1"].open()
-    farm.run(then_s=10)
+    farm.run(then_s=65)
     assert (farm.disabled, warden.ledger.streak.strikes) == ([], ())
 
 
@@ -132,6 +132,37 @@ def test_on_probation_one_eaten_job_is_enough_and_the_next_rest_is_longer():
     assert 300 < took_s < 700
     assert sum(reason.startswith("mulligan: disabled") for reason in farm.nodes["n1"].closings) == 3
     assert (farm.nodes["n1"].eaten <= 8, set(farm.results)) == (True, {"done"})
+
+
+def test_probation_waits_for_the_end_of_a_pause():
+    farm = Farm(1, probation=100)
+    farm.submit(30)
+    go_bad(farm, "n1")
+    farm.run()
+    farm.paused = True
+    farm.run(then_s=300)
+    assert farm.disabled == ["n1"]
+    farm.paused = False
+    farm.run(then_s=1)
+    assert farm.disabled == []
+
+
+def test_a_host_that_is_resumed_after_long_is_judged_afresh_before_its_warden_looks():
+    farm = Farm(1)
+    farm.submit(30)
+    go_bad(farm, "n1")
+    farm.run(then_s=1000)
+    farm.nodes["n1"].open()
+    farm.submit(30)
+    farm.run()
+    assert (farm.disabled, set(farm.results)) == (["n1"], {"done"})
+
+
+def test_an_array_that_breaks_on_many_hosts_at_once_asks_the_scheduler_a_few_times():
+    farm = Farm(1, hosts=100, slots=1)
+    farm.submit(200, seconds=1, fails=lambda task: task >= 100)
+    farm.run()
+    assert (farm.extra_runs >= 50, farm.listings <= 10) == (True, True)
 
 
 @seeds

@@ -19,20 +19,17 @@ from ..history.records import Chore, Errand, Report
 from ..history.store import History
 from ..job_rules import snapshot_of
 from ..policy.attempts import allows_second_opinion
-from ..policy.blame import DISABLED, SUSPECT, Evidence, Strike, most_disabled
-from ..policy.job_ids import family_of
+from ..policy.blame import Evidence, Strike
 from ..policy.opinions import Casebook
 from ..policy.rules import rules_for
 from ..query_limit import QueryLimit
-from ..recent import Recent
 from ..scheduler import Jobs
+from .cap import Cap
+from .choices import Choices
 from .orders import OrderBook
-from .records import Hearing, Opinion, Step
+from .records import Hearing, Opinion
 
 Given = TypeVar("Given")
-_SHOWN_BY_S = 30
-"""By then the scheduler shows what a warden has done."""
-_CHOICE_KEPT_S = 10
 
 
 class Bench:
@@ -49,11 +46,9 @@ class Bench:
         self._settings, self._jobs, self._history, self._plan = config.hosts, jobs, history, plan
         self._site, self._now, self._is_paused = snapshot_of(config), now, is_paused
         self._book = Casebook(config.hosts.max_consecutive_failures)
-        self._lock, self._counting = threading.Lock(), threading.Lock()
-        self._queries = QueryLimit(wait_s=3)
-        self._reasons = Recent(jobs.reasons, kept_s=1, now=now)
-        self._steps: dict[str, tuple[Step, float]] = {}
-        self._choices: dict[tuple[str, str], tuple[bool, float]] = {}
+        self._lock, self._queries = threading.Lock(), QueryLimit(wait_s=3)
+        self._cap = Cap(config.hosts.max_disabled, jobs.reasons, now)
+        self._choices = Choices(jobs.can_run_elsewhere, self._queries, now)
         self._orders = OrderBook()
 
     @property
@@ -62,6 +57,7 @@ class Bench:
             "/hear": self._hear,
             "/evidence": self._evidence,
             "/leave": self._give_leave,
+            "/probation": lambda *_: self._refuse_in_a_pause(),
             "/eaten": self._tell_owners,
             "/conviction": self._tell_admins,
             "/order": lambda request, _: self._orders.take(request.host, _given(request.order)),
@@ -82,10 +78,8 @@ class Bench:
 
     def _hear(self, request: Request, _: str) -> Opinion:
         hearing = _given(request.hearing)
-        strike, may_rerun = (
-            hearing.strike,
-            hearing.may_rerun and self._settings.second_opinions and not self._is_paused(),
-        )
+        strike = hearing.strike
+        may_rerun = hearing.may_rerun and self._settings.second_opinions and not self._is_paused()
         if not self._jobs.is_ours(strike.schedd):
             return Opinion(counts=not hearing.unlaunched)
         if hearing.unlaunched:
@@ -99,7 +93,7 @@ class Bench:
         with self._lock:
             self._book.note_failure(request.host, strike, hearing.standing, self._now())
             why = self._book.why_second_opinion(strike, hearing.in_a_row, hearing.standing) if may_rerun else ""
-        if why and not self._has_choice(hearing):
+        if why and not self._choices.has_one(strike.job, hearing.worker):
             return Opinion(note=f"{hearing.worker} may be at fault, but no other host could give a second opinion.")
         with self._lock:  # again: a whole array can be here at once
             if why and (why := self._book.why_second_opinion(strike, hearing.in_a_row, hearing.standing)):
@@ -107,16 +101,6 @@ class Bench:
         if why and hearing.unlaunched:
             self._put_back(hearing, why)
         return Opinion(why)
-
-    def _has_choice(self, hearing: Hearing) -> bool:
-        strike, now_s = hearing.strike, self._now()
-        key = (family_of(strike.job), hearing.worker)
-        if not (known := self._choices.get(key)) or now_s > known[1]:
-            with self._queries:
-                found = self._jobs.can_run_elsewhere(strike.job, hearing.worker)
-            known = (found, now_s + _CHOICE_KEPT_S)
-            self._choices = {key: old for key, old in list(self._choices.items()) if now_s < old[1]} | {key: known}
-        return known[0]
 
     def _put_back(self, hearing: Hearing, why: str) -> None:
         """No runner began, so the scheduler has already failed or held it."""
@@ -132,21 +116,13 @@ class Bench:
             return [self._book.evidence(strike, self._now()) for strike in request.strikes]
 
     def _give_leave(self, request: Request, _: str) -> bool:
-        """The count is the scheduler's own, so that it outlasts this process, and follows an admin's commands."""
-        host, now_s = request.host, self._now()
-        if self._is_paused() and request.step != "serve":
+        if request.step != "serve":
+            self._refuse_in_a_pause()
+        return self._cap.grant(request.host, request.step)
+
+    def _refuse_in_a_pause(self) -> None:
+        if self._is_paused():
             raise NoAnswer("mulligan is paused")  # a plain no would mean that too many hosts are out
-        with self._counting:
-            self._steps = {name: step for name, step in self._steps.items() if now_s < step[1]}
-            if request.step != "serve":
-                reasons = self._reasons.get()
-                steps = {name: _step_of(reason) for name, reason in reasons.items()}
-                steps |= {name: step for name, (step, _) in self._steps.items()}
-                out = sum(step in ("disable", request.step) for name, step in steps.items() if name != host)
-                if out >= most_disabled(self._settings.max_disabled, len(reasons)):
-                    return False
-            self._steps[host] = (request.step, now_s + _SHOWN_BY_S)
-        return True
 
     def _tell_owners(self, request: Request, _: str) -> list[Chore]:
         """Returns what the worker is to do itself: a Slurm job's files may be out of the controller's sight."""
@@ -156,9 +132,8 @@ class Bench:
             if self._history.blame_eaten(strike, why):
                 text = f"job {strike.job} probably failed through no fault of its own: {why}"
                 raise_alert(Alert("job-eaten", strike.job, text, undo="Submit it again", owner=strike.owner))
-                chores += [Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n")] * bool(
-                    strike.log
-                )
+                if strike.log:
+                    chores.append(Chore("", strike.owner, strike.log, f"mulligan: {text}. Submit it again.\n"))
         if not any(strike.schedd for strike in conviction.eaten):
             return chores
         threading.Thread(target=lambda: [do_as(c.user, c.path, c.text) for c in chores], daemon=True).start()
@@ -184,10 +159,6 @@ def _given(value: Given | None) -> Given:
     if value is None:
         raise NoAnswer("the request is incomplete")
     return value
-
-
-def _step_of(reason: str) -> Step:
-    return "suspect" if reason.startswith(SUSPECT) else "disable" if reason.startswith(DISABLED) else "serve"
 
 
 def _show(strike: Strike) -> str:

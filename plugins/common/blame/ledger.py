@@ -29,3 +29,7 @@ class Ledger(Struct):
     @property
     def has_new_strike(self) -> bool:
         return any(strike.ended_s > self.closed_s for strike in self.streak.strikes)
+
+    def patience_s(self, now_s: float, least_s: float, most_s: float) -> float:
+        """How long to wait between two questions. A thousand hosts can be out, and the news comes early or late."""
+        return min(max(least_s, (now_s - self.closed_s) / 10), most_s)

@@ -32,6 +32,10 @@ class Petitions:
     def ask_leave(self, worker: str, step: Step) -> bool:
         return self._call(self._first, "/leave", Request(worker, step=step), bool)
 
+    def ask_for_probation(self) -> None:
+        """Raises NoAnswer unless it is granted."""
+        self._call(self._first, "/probation", Request(), type(None))
+
     def tell(self, conviction: Conviction) -> None:
         for name, eaten in self._by_watcher(conviction.eaten).items():
             request = Request(self._host, conviction=replace(conviction, eaten=tuple(eaten)))

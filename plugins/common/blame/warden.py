@@ -13,21 +13,23 @@ from contextlib import suppress
 from .. import audit
 from ..config import Hosts
 from ..errors import NoAnswer
-from ..policy.blame import BY_HAND, DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
+from ..policy.blame import DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
 from ..policy.opinions import LASTING_S, Standing
 from ..scheduler import End, Gate
 from .by_hand import obey
 from .examination import Examination
+from .gatekeeper import Gatekeeper
 from .ledger import Ledger
 from .petitions import Petitions
 from .records import Conviction, Hearing, Opinion
 
 LASTING_HERE_S = LASTING_S / 2
 """So that a host's own good jobs speak before a second opinion does."""
+TURN_S = 4
+"""Twice this and a hearing end before the runner stops waiting, which would cost the job its second opinion."""
 _WAIT_S, _LONGEST_WAIT_S = 45, 600
 """How long a suspect takes no jobs while it waits for evidence. That doubles each time that none comes."""
-_LOOK_S, _FOLLOW_S = 0.5, 5
-_TURN_S = 5
+_LOOK_S, _LONGEST_LOOK_S = 0.5, 5
 
 
 class Warden:
@@ -39,22 +41,23 @@ class Warden:
         probe: Callable[[Iterable[str]], str],
         ledger: Ledger,
         now: Callable[[], float] = time.time,
+        briefly: Callable[[Callable[[], None]], None] = lambda work: work(),
     ) -> None:
+        """`briefly` does the work that a failed job waits for, and may return before it is done."""
         self._settings, self._gate, self._bench, self._now = settings, gate, bench, now
-        self.ledger = ledger
+        self.ledger, self._briefly = ledger, briefly
         self.on_change: Callable[[], None] = lambda: None
         self._counting, self._acting = threading.Lock(), threading.RLock()
         self._exam = Examination(probe, settings.max_consecutive_failures, now)
-        self._follow_at_s = self._review_at_s = -math.inf
+        self._keeper = Gatekeeper(gate, ledger, now, self._stir, self._note_release)
+        self._review_at_s = -math.inf
         self._suspect_until_s, self._waits_in_vain = now() + _WAIT_S, 0
         self._convicted = self._stopping = False
-        self._unsure = True
 
     def note_success(self, began_s: float, ended_s: float) -> None:
-        """The plain rule goes by the ends alone."""
         with self._counting:
-            before, plain = self.ledger.streak, self._settings.rule == "plain"
-            self.ledger.streak = before.after_success(ended_s) if plain else before.after_good_start(began_s)
+            before = self.ledger.streak
+            self.ledger.streak = before.after_good_run(began_s, ended_s, self._settings.rule == "plain")
             if not before.strikes and not self.ledger.relapses:
                 return
             if not self.ledger.streak.strikes and not self.ledger.is_disabled:
@@ -68,13 +71,12 @@ class Warden:
             return
         with self._counting:
             self.ledger.streak = self.ledger.streak.after_good_start(began_s, self._now() - began_s)
-            self._review_at_s = -math.inf
-        self.on_change()
+        self._stir()
 
     def hear(self, end: End, may_rerun: bool) -> Opinion:
         """A failed job waits for this, so a suspect has stopped taking jobs before that job's slot is free."""
         if self.ledger.is_disabled or self.ledger.theirs:
-            self._in_turn(self._follow_gate)
+            self._in_turn(self._keeper.follow)
         in_a_row = len(self.ledger.streak.strikes) + 1 if end.unlaunched else self._count(end)
         standing: Standing = "suspect" if self.ledger.is_suspect else ""
         standing = "convicted" if self._convicted or self.ledger.closed.startswith(DISABLED) else standing
@@ -84,19 +86,10 @@ class Warden:
         self._in_turn(self.review)
         return opinion
 
-    def read_ends(self) -> None:
-        """Of the jobs that have no runner, or that never got as far as it."""
-        for end in self._gate.ends(successes=bool(self.ledger.streak.strikes or self.ledger.relapses)):
-            if not end.strike.code:
-                self.note_success(end.strike.began_s, end.strike.ended_s)
-                continue
-            with suppress(NoAnswer):
-                self.hear(end, may_rerun=end.unlaunched)
-
     def step(self) -> None:
         with self._acting:
-            if self._unsure or (self._is_in_doubt() and self._now() >= self._follow_at_s):
-                self._follow_gate()
+            if self._keeper.unsure or (self._is_in_doubt() and self._now() >= self._keeper.follow_at_s):
+                self._keeper.follow()
             if self._now() >= self._review_at_s:
                 self.review()
             conviction = self.ledger.untold
@@ -107,7 +100,8 @@ class Warden:
 
     def rest_s(self) -> float:
         """Until `step` is next due, unless something changes."""
-        return max(0, min(self._review_at_s, self._follow_at_s if self._is_in_doubt() else math.inf) - self._now())
+        follow_at_s = self._keeper.follow_at_s if self._is_in_doubt() else math.inf
+        return max(0, min(self._review_at_s, follow_at_s) - self._now())
 
     def review(self) -> None:
         if self.ledger.is_disabled or self._stopping:
@@ -116,7 +110,8 @@ class Warden:
         judgement, suspect = self._judge(), self.ledger.is_suspect
         waited = suspect and self._now() > self._suspect_until_s
         # Evidence can come late, and another host can make room under the cap.
-        self._review_at_s = self._now() + (_LOOK_S if suspect else _FOLLOW_S)
+        look_s = self.ledger.patience_s(self._now(), _LOOK_S, _LONGEST_LOOK_S) if suspect else _LONGEST_LOOK_S
+        self._review_at_s = self._now() + look_s
         if judgement.step == "disable":
             self._convict(judgement)
         elif suspect and (judgement.step == "serve" or waited):
@@ -133,12 +128,13 @@ class Warden:
         if self._is_probe_due():
             self._exam.run()
             with self._acting:
-                self._review_at_s = -math.inf
-            self.on_change()
+                self._stir()
         elif self._is_probation_due():
-            self._exam.run()
-            if not self._exam.found:
-                self._begin_probation()
+            with suppress(NoAnswer):  # it stays due
+                self._bench.ask_for_probation()
+                self._exam.run()
+                if not self._exam.found:
+                    self._begin_probation()
 
     def lift_suspicion(self) -> None:
         """Before the warden stops. No one else would."""
@@ -152,7 +148,7 @@ class Warden:
             try:
                 return obey(self._gate, reason)
             finally:
-                self._follow_gate()
+                self._keeper.follow()
 
     @property
     def _limit(self) -> int:
@@ -162,8 +158,7 @@ class Warden:
         with self._counting:
             self.ledger.streak = streak = self.ledger.streak.after_failure(end.strike)
             self._exam.note_failure(end.workdir)
-            self._review_at_s = -math.inf
-        self.on_change()
+        self._stir()
         return len(streak.strikes)
 
     def _judge(self) -> Judgement:
@@ -175,7 +170,7 @@ class Warden:
         return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", self._exam.found)
 
     def _suspect(self, judgement: Judgement) -> None:
-        if self._bench.ask_leave(self._gate.host, "suspect") and self._close(SUSPECT + judgement.reason, ()):
+        if self._bench.ask_leave(self._gate.host, "suspect") and self._keeper.close(SUSPECT + judgement.reason):
             self._suspect_until_s = self._now() + min(_WAIT_S * 2 ** min(self._waits_in_vain, 10), _LONGEST_WAIT_S)
             self._review_at_s = self._now() + _LOOK_S
             audit.record("suspect", f"{self._gate.host} takes no jobs for now: {judgement.reason}", logging.WARNING)
@@ -189,7 +184,7 @@ class Warden:
         if allowed or first:
             self.ledger.untold = Conviction(host, judgement.reason, judgement.eaten, disabled=allowed)
         self._convicted = True
-        if allowed and self._close(DISABLED + judgement.reason, (SUSPECT,)):
+        if allowed and self._keeper.close(DISABLED + judgement.reason, over=(SUSPECT,)):
             audit.record("disabled", f"{host} is disabled: {judgement.reason}", logging.WARNING)
         elif allowed:  # an admin has it out already
             self.ledger.untold = None
@@ -197,70 +192,55 @@ class Warden:
             self._open("too many hosts are disabled already")
         self.on_change()
 
-    def _close(self, reason: str, over: tuple[str, ...]) -> bool:
-        old = self._gate.reason()
-        if (old and not old.startswith(over)) or (not old and self.ledger.theirs):
-            self._follow_gate()
-            return False
-        self._unsure = True  # a call that times out may still take effect
-        self._gate.close(reason)
-        self.ledger.closed, self.ledger.closed_s, self._unsure = reason, self._now(), False
-        self.on_change()
-        return True
-
     def _open(self, why: str) -> None:
-        if not self._gate.reason().startswith((SUSPECT, DISABLED)):
-            self._follow_gate()
-            return
-        self._gate.open()
-        audit.record("cleared", f"{self._gate.host} takes jobs again: {why}")
-        self.ledger.closed, self.ledger.closed_s = "", self._now()
-        self.on_change()
-        with suppress(NoAnswer):
-            self._bench.ask_leave(self._gate.host, "serve")
-
-    def _follow_gate(self) -> None:
-        """An admin can enable or disable a host, or take over its drain, with the scheduler's own commands too."""
-        reason, ledger = self._gate.reason(), self.ledger
-        self._follow_at_s, self._unsure = self._now() + _FOLLOW_S, False
-        ours = reason if reason.startswith((SUSPECT, DISABLED, BY_HAND)) else ""
-        if not reason and (ledger.closed or ledger.theirs):
-            with self._counting:
-                ledger.streak, ledger.relapses = Streak(cleared_s=self._now()), 0
-                self._forget()
-            with suppress(NoAnswer):
-                self._bench.ask_leave(self._gate.host, "serve")
-        theirs = bool(reason and not ours and ledger.streak.strikes)
-        if (ours, theirs) != (ledger.closed, ledger.theirs):
-            ledger.theirs = theirs
-            ledger.closed_s = ledger.closed_s if ledger.closed else self._now()
-            ledger.closed, self._review_at_s = ours, -math.inf
-            self.on_change()
+        if self._keeper.open():
+            audit.record("cleared", f"{self._gate.host} takes jobs again: {why}")
+            self._make_room()
 
     def _begin_probation(self) -> None:
         with self._acting:
-            self._follow_gate()
+            self._keeper.follow()
             if self.ledger.closed.startswith(DISABLED):
+                self._bench.ask_for_probation()  # again: a pause may have begun during the probes
                 self._open("it has passed its probes, and is on probation")
-                with self._counting:
-                    self.ledger.streak, self.ledger.relapses = Streak(cleared_s=self._now()), self.ledger.relapses + 1
-                    self._forget()
+                self._start_afresh(self.ledger.relapses + 1)
                 self.ledger.untold = Conviction(self._gate.host, "", ())
                 self.on_change()
+
+    def _note_release(self) -> None:
+        self._start_afresh(relapses=0)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        with suppress(NoAnswer):
+            self._bench.ask_leave(self._gate.host, "serve")
+
+    def _start_afresh(self, relapses: int) -> None:
+        with self._counting:
+            self.ledger.streak, self.ledger.relapses = Streak(cleared_s=self._now()), relapses
+            self._forget()
 
     def _forget(self) -> None:
         self._exam.forget()
         self._waits_in_vain, self._convicted, self._review_at_s = 0, False, -math.inf
 
+    def _stir(self) -> None:
+        self._review_at_s = -math.inf
+        self.on_change()
+
     def _in_turn(self, work: Callable[[], None]) -> None:
-        """A failed job does not wait long for it. `step` does it again."""
-        if self._acting.acquire(timeout=_TURN_S):
-            try:
-                work()
-            except (NoAnswer, OSError):
-                self.on_change()
-            finally:
-                self._acting.release()
+        """`step` does it again if it fails."""
+
+        def take_turn() -> None:
+            if self._acting.acquire(timeout=TURN_S):
+                try:
+                    work()
+                except (NoAnswer, OSError):
+                    self.on_change()
+                finally:
+                    self._acting.release()
+
+        self._briefly(take_turn)
 
     def _is_in_doubt(self) -> bool:
         return bool(self.ledger.closed) or self._convicted

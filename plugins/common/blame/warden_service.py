@@ -4,14 +4,14 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..config import Config
-from ..errors import MulliganError
+from ..errors import MulliganError, NoAnswer
 from ..failover.loops import Loop
 from ..failover.notebook import Notebook
 from ..failover.processes import Process, read_process
@@ -24,7 +24,7 @@ from .ledger import Ledger
 from .petitions import Petitions
 from .probes import probe_host
 from .records import Opinion, Order
-from .warden import LASTING_HERE_S, Warden
+from .warden import LASTING_HERE_S, TURN_S, Warden
 
 _READ_S = 1
 _STARTS_KEPT = 100
@@ -41,7 +41,8 @@ class WardenService:
     def __init__(self, config: Config, gate: Gate, watchers: Watchers) -> None:
         self._config, self._gate, self._bench = config, gate, Petitions(watchers, socket.gethostname())
         self._notebook = Notebook(STATE_DIR / "failures.json", Ledger)
-        self._warden = Warden(config.hosts, gate, self._bench, self._probe, self._notebook.load(or_afresh=True))
+        self._ledger = self._notebook.load(or_afresh=True)
+        self._warden = Warden(config.hosts, gate, self._bench, self._probe, self._ledger, briefly=_briefly)
         self._lock = threading.Lock()
         self._starts: dict[Process, _Start] = {}
         """By the daemon that started it."""
@@ -111,7 +112,16 @@ class WardenService:
             began_s, start.unproven_since_s = start.unproven_since_s, math.inf
             if _is_alive(daemon) and began_s < now_s:
                 self._warden.note_lasting(began_s)
-        self._warden.read_ends()
+        self._read_ends()
+
+    def _read_ends(self) -> None:
+        """Of the jobs that have no runner, or that never got as far as it."""
+        for end in self._gate.ends(successes=bool(self._ledger.streak.strikes or self._ledger.relapses)):
+            if not end.strike.code:
+                self._warden.note_success(end.strike.began_s, end.strike.ended_s)
+                continue
+            with suppress(NoAnswer):
+                self._warden.hear(end, may_rerun=end.unlaunched)
 
     def hear(self, strike: Strike, workdir: str, may_rerun: bool) -> Opinion:
         return self._warden.hear(End(strike, workdir), may_rerun)
@@ -121,7 +131,7 @@ class WardenService:
         return self._warden.rest_s()
 
     def _save(self) -> None:
-        self._notebook.try_to_save(self._warden.ledger)
+        self._notebook.try_to_save(self._ledger)
 
     def _probe(self, workdirs: Iterable[str]) -> str:
         return probe_host(self._config.hosts, self._gate.scratch_folders() or [self._config.scratch_folder], workdirs)
@@ -135,6 +145,11 @@ class WardenService:
         except (MulliganError, OSError) as error:
             self._done = replace(order, result=str(error), failed=True)
         return 0
+
+
+def _briefly(work: Callable[[], None]) -> None:
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join(TURN_S)
 
 
 def _is_alive(process: Process) -> bool:

@@ -56,6 +56,10 @@ class Streak:
     def after_success(self, ended_s: float) -> Streak:
         return Streak(tuple(s for s in self.strikes if s.ended_s > ended_s), max(self.cleared_s, ended_s))
 
+    def after_good_run(self, began_s: float, ended_s: float, plain: bool) -> Streak:
+        """The plain rule goes by the ends alone."""
+        return self.after_success(ended_s) if plain else self.after_good_start(began_s)
+
     def after_good_start(self, began_s: float, lasted_s: float = math.inf) -> Streak:
         """For a job that has succeeded, or has so far lasted far longer than the failures did.
 
