@@ -33,6 +33,7 @@ class Observer:
         self._notes = notebook.load(or_afresh=True)
         self._notes.since_s = self._notes.since_s or now()
         self._back_s: dict[str, float] = {}
+        self._out = {bad.host: bad for bad in self._notes.bad_hosts if not bad.over}
         self._save()
 
     def sightings(self) -> Sightings:
@@ -72,25 +73,26 @@ class Observer:
 
     def would_take_out(self, host: str, disable: bool, reason: str) -> None:
         with self._lock:
-            if (bad := self._bad(host)) and (bad.step == "disable" or not disable):
+            if (bad := self._out.get(host)) and (bad.step == "disable" or not disable):
                 return
             if bad:
                 bad.step, bad.reason = "disable", reason
             else:
-                fresh = BadHost(host, "disable" if disable else "suspect", reason, self._now())
-                self._notes.bad_hosts = [*self._notes.bad_hosts, fresh][-_MOST_KEPT:]
+                self._out[host] = BadHost(host, "disable" if disable else "suspect", reason, self._now())
+                self._notes.bad_hosts.append(self._out[host])
+                del self._notes.bad_hosts[:-_MOST_KEPT]
         what = f"disabled {host}" if disable else f"given {host} no jobs until its failed ones had been tried elsewhere"
         _announce("host-disabled", host, f"mulligan would have {what}", reason)
 
     def note_end(self, host: str, failed: bool) -> None:
         """A failure that adds to the host's streak, or a success that ends it."""
         with self._lock:
-            if bad := self._bad(host):
+            if bad := self._out.get(host) if failed else self._out.pop(host, None):
                 bad.failed_since, bad.over = bad.failed_since + failed, not failed
 
     def hosts_out(self) -> set[str]:
         with self._lock:
-            return {bad.host for bad in self._notes.bad_hosts if not bad.over}
+            return set(self._out)
 
     def save(self) -> None:
         with self._lock:
@@ -98,9 +100,6 @@ class Observer:
 
     def _open(self) -> list[LostRun]:
         return [lost for lost in self._notes.lost_runs if lost.outcome == "open"]
-
-    def _bad(self, host: str) -> BadHost | None:
-        return next((bad for bad in reversed(self._notes.bad_hosts) if bad.host == host and not bad.over), None)
 
     def _save(self) -> None:
         self._saved_s = self._now()
