@@ -23,6 +23,7 @@ def server_context(keys):
 class MailServer:
     def __init__(self, keys, tls="starttls"):
         self.envelopes, self.logins, self.password = [], [], PASSWORD
+        self.quits = 0
         self.refusals = {}
         """By recipient, or `*` for the message itself."""
         context = server_context(keys)
@@ -60,6 +61,10 @@ class MailServer:
         self.logins.append(login.password.decode())
         good = self.logins[-1] == self.password
         return AuthResult(success=good, handled=False, message=None if good else f"535 {self.logins[-1]} is wrong")
+
+    async def handle_QUIT(self, server, session, envelope):
+        self.quits += 1
+        return "221 Bye"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         envelope.rcpt_tos.append(address)
@@ -101,6 +106,8 @@ class _Hook(BaseHTTPRequestHandler):
             status, text = 404, "no_service"
         elif len(post["blocks"]) > 50 or not all(0 < len(block["text"]["text"]) <= 3000 for block in post["blocks"]):
             status, text = 400, "invalid_blocks"
+        elif sum(len(block["text"]["text"]) for block in post["blocks"]) > 11_000:
+            status, text = 400, "msg_blocks_too_long"
         if status == 200:
             self.server.posts.append(post)
         self.send_response(status)

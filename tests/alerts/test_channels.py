@@ -93,6 +93,12 @@ def test_the_largest_digest_fits_both_channels(site):
     assert len(site.mail.envelopes[0].content) < 64_000
 
 
+@pytest.mark.parametrize("refusal", [{}, {"ops@example.org": "550 no such user"}, {"*": "451 later"}])
+def test_every_session_ends_with_quit(site, refusal):
+    site.mail.refusals = refusal
+    assert (send_test(site.folder), site.mail.quits) == (not refusal, 1)
+
+
 def test_the_test_prints_each_channels_own_answer(site, capsys):
     site.slack.answer = (410, "channel_is_archived", {})
     assert not send_test(site.folder)

@@ -12,7 +12,6 @@ from ..errors import MulliganError
 from .backlog import Pile
 from .printable import printable
 
-STEP_TIMEOUT_S = 20
 DEADLINE_S = 60
 _LONGEST_SECRET = 4096
 
@@ -32,6 +31,8 @@ class Rejected(MulliganError):
 class Channel(Protocol):
     rest_s: float
     """Between two messages."""
+    deadline_s: float
+    """For one message."""
 
     def check(self) -> None:
         """Raises Deferred if a file that it needs is missing or unfit. It sends nothing."""

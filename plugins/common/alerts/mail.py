@@ -4,22 +4,25 @@ import base64
 import smtplib
 import socket
 import ssl
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from email import policy, utils
 from email.message import EmailMessage
 
 from .backlog import Pile
-from .channel import STEP_TIMEOUT_S, Deferred, Rejected, read_secret, without
+from .channel import Deferred, Rejected, read_secret, without
 from .settings import Email
 from .wording import Wording
 
 _LONGEST_BODY_BYTES = 40_000
 """Encoded, it stays within the 64 KB that every server must take."""
+_STEP_S, _QUIT_S = 60, 5
+_ACCEPT_S = 600
+"""RFC 5321, 4.5.3.2.6: a server that is slow to accept a mail still delivers it, so each retry would be a copy."""
 
 
 class Mail:
-    rest_s = 0.0
+    rest_s, deadline_s = 0.0, _ACCEPT_S + 2.0 * _STEP_S
 
     def __init__(self, settings: Email, wording: Wording) -> None:
         self._settings, self._wording = settings, wording
@@ -38,17 +41,15 @@ class Mail:
             return without(secrets, f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}")
 
         try:
-            with closing(self._connect()) as server:
+            with self._session() as server:
                 self._secure(server, password)
                 _expect(server.mail(sender))
                 if not 200 <= (reply := server.rcpt(address))[0] < 300:
                     if reply[0] >= 500:
                         raise Rejected(words(*reply))
                     raise Deferred(words(*reply), only_recipient=reply[0] != 421)
-                reply = _expect(server.data(message))
-                with suppress(OSError):  # it has the mail
-                    server.quit()
-                return words(*reply)
+                _allow(server, _ACCEPT_S)
+                return words(*_expect(server.data(message)))
         except smtplib.SMTPResponseException as error:
             answer = words(error.smtp_code, error.smtp_error)
             raise (Rejected if error.smtp_code >= 500 else Deferred)(answer) from None
@@ -72,11 +73,21 @@ class Mail:
         message.set_content(body, cte="7bit" if plain else "base64")
         return message.as_bytes()
 
-    def _connect(self) -> smtplib.SMTP:
+    @contextmanager
+    def _session(self) -> Iterator[smtplib.SMTP]:
+        """RFC 5321, 4.1.1.10: it ends with QUIT after a refusal too. smtplib's own `with` can raise over that."""
         host, port = self._settings.host_and_port
         if self._settings.security == "implicit":
-            return smtplib.SMTP_SSL(host, port, timeout=STEP_TIMEOUT_S, context=self._context())
-        return smtplib.SMTP(host, port, timeout=STEP_TIMEOUT_S)
+            server: smtplib.SMTP = smtplib.SMTP_SSL(host, port, timeout=_STEP_S, context=self._context())
+        else:
+            server = smtplib.SMTP(host, port, timeout=_STEP_S)
+        try:
+            yield server
+        finally:
+            with suppress(OSError):
+                _allow(server, _QUIT_S)
+                server.quit()
+            server.close()
 
     def _secure(self, server: smtplib.SMTP, password: str) -> None:
         settings = self._settings
@@ -101,6 +112,11 @@ class Mail:
             return ssl.create_default_context(cafile=self._settings.ca_file or None)
         except OSError:
             raise Deferred(f"alerts.email.ca_file: {self._settings.ca_file} is missing, or is not PEM") from None
+
+
+def _allow(server: smtplib.SMTP, timeout_s: float) -> None:
+    if server.sock:
+        server.sock.settimeout(timeout_s)
 
 
 def _expect(reply: tuple[int, bytes]) -> tuple[int, bytes]:

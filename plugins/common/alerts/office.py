@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from .. import audit
-from ..errors import MulliganError
 from ..failover.notebook import Notebook
 from .alert import Alert
 from .backlog import JOB_KINDS, Mailbox, Pile, address_of, admin_boxes, boxes_for, channel_of, owner_of
@@ -45,11 +44,7 @@ class Office:
     ) -> None:
         self._alerts, self._channels, self._now = alerts, channels, now
         self._notebook = Notebook(file, Notes)
-        try:
-            self._notes = self._notebook.load()
-        except MulliganError:
-            _warn("trouble", f"{file} is damaged, so the alerts that waited in it are lost")
-            self._notes = Notes()
+        self._notes = self._notebook.load(or_afresh=True)
         self._notes.boxes = {box: mail for box, mail in self._notes.boxes.items() if address_of(box, alerts)}
         self._lock = threading.RLock()
         self._paces: dict[tuple[str, str], Pace] = {}
@@ -99,8 +94,9 @@ class Office:
             piles = self._notes.boxes[box].sending
         address = address_of(box, self._alerts)
         what = f"{sum(pile.count for pile in piles.values())} alert(s) for {address}"
+        send = partial(self._channels[channel].send, dict(piles), address, owner_of(box))
         try:
-            answer = within_deadline(partial(self._channels[channel].send, dict(piles), address, owner_of(box)))
+            answer = within_deadline(send, self._channels[channel].deadline_s)
         except Deferred as error:
             self._defer(box, what, error)
         except Rejected as error:

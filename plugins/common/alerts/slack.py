@@ -8,15 +8,19 @@ from contextlib import suppress
 import urllib3
 
 from .backlog import Pile
-from .channel import STEP_TIMEOUT_S, Deferred, Rejected, read_secret, without
+from .channel import DEADLINE_S, Deferred, Rejected, read_secret, without
 from .settings import Slack, is_loopback
 from .wording import Wording
 
-_LONGEST_SECTION, _MOST_SECTIONS = 3000, 12
+_STEP_S = 20
+_SECTION_BYTES = 3000
+"""Slack's limit is in characters, and does not say of which encoding."""
+_MOST_SECTIONS = 3
+"""Slack documents 50, but refuses blocks of over about 11,000 characters in all (slackapi/bolt-js 2509 and 2867)."""
 
 
 class Webhook:
-    rest_s = 1.0
+    rest_s, deadline_s = 1.0, float(DEADLINE_S)
 
     def __init__(self, settings: Slack, wording: Wording) -> None:
         self._settings, self._wording = settings, wording
@@ -41,7 +45,7 @@ class Webhook:
         try:
             with urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager() as pool:
                 response = pool.request(
-                    "POST", url.url, json=payload, timeout=STEP_TIMEOUT_S, retries=False, preload_content=False
+                    "POST", url.url, json=payload, timeout=_STEP_S, retries=False, preload_content=False
                 )
                 with response:
                     text = response.read(4096).decode(errors="replace")
@@ -74,9 +78,9 @@ def _sections(text: str) -> list[str]:
     """Escaped, and split between lines into what a section holds."""
     sections = [""]
     for line in html.escape(text.strip(), quote=False).splitlines(keepends=True):
-        if len(line) > _LONGEST_SECTION:
-            line = re.sub(r"&\w*$", "", line[: _LONGEST_SECTION - 4]) + "...\n"
-        if len(sections[-1]) + len(line) > _LONGEST_SECTION:
+        if len(content := line.encode()) > _SECTION_BYTES:
+            line = re.sub(r"&\w*$", "", content[: _SECTION_BYTES - 4].decode(errors="ignore")) + "...\n"
+        if len((sections[-1] + line).encode()) > _SECTION_BYTES:
             sections.append("")
         sections[-1] += line
     sections = [section for section in sections if section.strip()]
