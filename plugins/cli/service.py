@@ -59,11 +59,15 @@ def _main(role: str, folder: str) -> None:
         if config.alerts.enabled:
             start_spooling(SPOOL_DIR)
         if config.scheduler == "slurm":
-            from ..slurm.finished import finished_since
+            from ..slurm.finished import FinishedJobs
+
+            finished_since = FinishedJobs(door).since
         else:
-            from ..condor.finished import finished_since
+            from ..condor import finished
+
+            finished_since = partial(finished.finished_since, door)
         queue, jobs = open_queue(config, door), open_jobs(config, door)
-        run_watcher(setup, queue, jobs, open_repairs(config, door), partial(finished_since, door))
+        run_watcher(setup, queue, jobs, open_repairs(config, door), finished_since)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,34 @@
 """The finished jobs that slurmctld still remembers. It needs no accounting."""
 
-from ..common.blame.onlooker import Finished
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..common.blame.onlooker import LATE_S, Finished
 from ..common.door import Door
-from ..common.policy.blame import Strike
+from ..common.errors import NoAnswer
+from .outcome import FIELDS, strike_of
 from .squeue import list_jobs
 
-_FIELDS = (
-    *("JobArrayID", "UserName", "BatchFlag", "NumNodes", "NodeList"),
-    *("RestartCnt", "exit_code", "StartTime", "EndTime"),
-)
 
+class FinishedJobs:
+    """slurmctld sends the whole queue for any listing, so none is made while its count of ended jobs stands still."""
 
-def finished_since(door: Door, since_s: float) -> list[Finished]:
-    """Times are in seconds since the epoch, as `Controller` has Slurm print them."""
-    ends = []
-    for row in list_jobs(door, _FIELDS, "--states=COMPLETED,FAILED"):
-        timed = row["StartTime"].isdigit() and row["EndTime"].isdigit()
-        if timed and row["BatchFlag"] != "0" and row["NumNodes"] == "1" and int(row["EndTime"]) >= since_s:
-            job, ended_s = row["JobArrayID"], int(row["EndTime"])
-            code, signal = map(int, row["exit_code"].split(":"))
-            ran_s, run = ended_s - int(row["StartTime"]), int(row["RestartCnt"])
-            strike = Strike(job, row["UserName"], ended_s, 128 + signal if signal else code, "_" in job, ran_s, run)
-            ends.append(Finished(row["NodeList"], strike))
-    return ends
+    def __init__(self, door: Door, now: Callable[[], float] = time.monotonic) -> None:
+        self._door, self._now = door, now
+        self._counts: list[str] = []
+        self._changed_s = now()
+        self._ends: list[Finished] = []
+
+    def since(self, since_s: float) -> list[Finished]:
+        counts = []
+        with suppress(NoAnswer):
+            counts = re.findall(r"^(?:Jobs (?:completed|failed)|Data since)\b.*", self._door.read(["sdiag"]), re.M)
+        if not counts or counts != self._counts:
+            self._counts, self._changed_s = counts, self._now()
+        # A job is counted before its Epilog, and listed only after it.
+        if self._now() <= self._changed_s + LATE_S:
+            rows = list_jobs(self._door, FIELDS, "--states=COMPLETED,FAILED")
+            self._ends = [Finished(row["NodeList"], strike) for row in rows if (strike := strike_of(row))]
+        return [end for end in self._ends if end.strike.ended_s >= since_s]

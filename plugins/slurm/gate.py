@@ -5,26 +5,25 @@ import re
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.processes import Process
-from ..common.marked_rows import Row
 from ..common.paths import RUN_DIR
-from ..common.policy.blame import Strike
 from ..common.scheduler import End
 from .controller import RESTING, Controller, Node
+from .outcome import FIELDS, strike_of
 from .squeue import LAUNCH_FAILED, list_jobs
 from .worker import node_name
 
 ENDS_FILE = RUN_DIR / "ends"
 """The Epilog adds a line for each job: its id, and `code:signal`."""
-_FIELDS = (
-    *("JobID", "JobArrayID", "State", "UserName", "BatchFlag", "NumNodes"),
-    *("RestartCnt", "exit_code", "StartTime", "EndTime", "WorkDir"),
-)
+_FIELDS = ("JobID", "WorkDir", *FIELDS)
+_ADMINS_PLANS = {"REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN"}
+"""Their ASAP forms drain a node, but keep the reason that it has."""
 _MOST_JOBS = 2000
 _NEW_FILE_AT = 100_000
 _SETTLE_S = 60
@@ -56,8 +55,10 @@ class SlurmGate:
         self._controller.set_node(self.host, "drain", "give it no new job", reason)
 
     def open(self) -> None:
-        if "DOWN" in self._node().flags:
+        if "DOWN" in (flags := self._node().flags):
             raise NoAnswer(f"{self.host} is down. It can be enabled once it is back")
+        if plans := flags & _ADMINS_PLANS:
+            raise NoAnswer(f"Slurm has {self.host} as {min(plans)}. It can be enabled once that is done")
         self._controller.set_node(self.host, "undrain", "give it jobs again")
 
     def is_supervisor(self, process: Process, job: str, run: int) -> bool:
@@ -84,8 +85,10 @@ class SlurmGate:
             for row in rows:
                 if row["State"] == "COMPLETING" and time.monotonic() < until_s:
                     self._unsettled.append((job, until_s, failed))
-                elif row["State"] in ("COMPLETED", "FAILED") and (row["BatchFlag"] != "0" and row["NumNodes"] == "1"):
-                    ends.append(_end(row))
+                elif strike := strike_of(row):
+                    # The time is in whole seconds.
+                    strike = replace(strike, ended_s=min(strike.ended_s + 0.999, time.time()))
+                    ends.append(End(strike, row["WorkDir"], unlaunched=row["exit_code"] == LAUNCH_FAILED))
         return ends
 
     def scratch_folders(self) -> list[str]:
@@ -107,18 +110,3 @@ class SlurmGate:
         if not (node := self._controller.node(self.host)):
             raise NoAnswer(f"Slurm has no node {self.host}")
         return node
-
-
-def _end(row: Row) -> End:
-    code, signal = map(int, row["exit_code"].split(":"))
-    # The time is in whole seconds.
-    strike = Strike(
-        job=row["JobArrayID"],
-        owner=row["UserName"],
-        ended_s=min(int(row["EndTime"]) + 0.999, time.time()),
-        code=128 + signal if signal else code,
-        many="_" in row["JobArrayID"],
-        ran_s=int(row["EndTime"]) - int(row["StartTime"]),
-        run=int(row["RestartCnt"]),
-    )
-    return End(strike, row["WorkDir"], unlaunched=row["exit_code"] == LAUNCH_FAILED)
