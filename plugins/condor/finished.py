@@ -6,6 +6,8 @@ from ..common.policy.blame import Strike
 from .tools import number, query
 
 _MOST_JOBS = 20_000
+_LEFT_THE_QUEUE = "max({EnteredCurrentStatus, JobFinishedHookDone ?: 0, StageOutFinish ?: 0})"
+"""The file is in that order. A removed job has no CompletionDate, and a spooled one leaves long after it."""
 _COLUMNS = (
     "string(splitSlotName(LastRemoteHost)[1])",
     'strcat(ClusterId, ".", ProcId)',
@@ -19,7 +21,7 @@ _COLUMNS = (
 
 def finished_since(door: Door, since_s: float) -> list[Finished]:
     """The file is read from its end, and only as far back as that."""
-    scan = ["-completedsince", str(int(since_s) - 1), "-scanlimit", str(_MOST_JOBS)]
+    scan = ["-since", f"{_LEFT_THE_QUEUE} < {int(since_s)}", "-scanlimit", str(_MOST_JOBS)]
     ran = "JobStatus == 4 && JobUniverse == 5 && isString(LastRemoteHost)"
     ends = []
     for host, job, owner, ended, code, many, began in query(

@@ -14,6 +14,7 @@ from ..common.failover.processes import Process, ProcessTable
 from ..common.files import replace_file
 from ..common.paths import RUN_DIR, STATE_DIR
 from ..common.policy.blame import Strike
+from ..common.recent import Recent
 from ..common.scheduler import End
 from .job_ad import REASON, is_one_of_many, read_ad
 from .tools import number, setting
@@ -22,6 +23,9 @@ from .worker import CondorWorker
 GATE_FILES = (STATE_DIR / "gate.conf", RUN_DIR / "gate.conf")
 """The startd's config includes both. The first outlasts a reboot, and the second works on a full or dying disk."""
 _MOST_JOBS = 2000
+_NO_TOE_FROM = (24, 8)
+"""The release that dropped the "ticket of execution", which says who ended a job."""
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGKILL)
 _BANNER = re.compile(rb"^\*\*\* .*\n", re.MULTILINE)
 
 
@@ -34,6 +38,7 @@ class CondorGate:
         self._history: BinaryIO | None = None
         self._partial = b""
         self._began_s = time.time()
+        self._release = Recent(lambda: tuple(map(number, setting(door, "CONDOR_VERSION").split("."))), kept_s=600)
 
     @cached_property
     def host(self) -> str:
@@ -64,12 +69,19 @@ class CondorGate:
             run = number(ad.get("jobcurrentstartdate", ""))
             if (job, run) in self._vouched:
                 self._vouched.remove((job, run))
-            elif ad.get("jobuniverse") == "5" and ("jobpid" not in ad or "OF_ITS_OWN_ACCORD" in ad.get("toe", "")):
+            elif ad.get("jobuniverse") == "5" and ("jobpid" not in ad or self._ended_by_itself(ad)):
                 ends.append(_end(ad, job, run))
         return [end for end in ends if end.strike.ended_s >= self._began_s]
 
     def scratch_folders(self) -> list[str]:
         return sorted(CondorWorker(self._door).execute_folders)
+
+    def _ended_by_itself(self, ad: dict[str, str]) -> bool:
+        if "toe" in ad or self._release.get() < _NO_TOE_FROM:
+            return "OF_ITS_OWN_ACCORD" in ad.get("toe", "")
+        # The starter names most evictions. A hold, a memory limit and an eviction by signal show only as the signal.
+        stopped = ad.get("exitbysignal") == "true" and number(ad.get("exitsignal", "")) in _STOP_SIGNALS
+        return ad.get("jobstate") == "Exited" and "vacatereasoncode" not in ad and not stopped
 
     def _set(self, reason: str, why: str) -> None:
         lasting, at_once = GATE_FILES
@@ -86,14 +98,17 @@ class CondorGate:
         return setting(self._door, "STARTD_HISTORY")
 
     def _new_ads(self) -> list[bytes]:
-        data = self._partial + (self._history.read() if self._history else b"")
+        status = None
         with suppress(FileNotFoundError):
             status = os.stat(self._history_file)
-            if not self._history or not os.path.samestat(status, os.fstat(self._history.fileno())):
-                if self._history:
-                    self._history.close()
-                self._history = open(self._history_file, "rb")  # noqa: SIM115
-                if status.st_mtime < self._began_s:
+        # After that look, so that a file which has been rotated is read to its last ad.
+        data = self._partial + (self._history.read() if self._history else b"")
+        if status and not (self._history and os.path.samestat(status, os.fstat(self._history.fileno()))):
+            with suppress(FileNotFoundError):
+                old, self._history = self._history, open(self._history_file, "rb")  # noqa: SIM115
+                if old:
+                    old.close()
+                elif status.st_mtime < self._began_s:
                     self._history.seek(0, os.SEEK_END)
                 data += self._history.read()
         *ads, self._partial = _BANNER.split(data)

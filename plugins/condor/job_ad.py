@@ -22,7 +22,7 @@ LIMIT_HOLDS = {34: "JobOutOfResources", 46: "JobDurationExceeded", 47: "JobExecu
 def read_ad(text: str) -> dict[str, str]:
     """By name in lower case. A string loses its quotes, and an expression stays as text."""
     ad = {}
-    for line in text.splitlines():
+    for line in text.split("\n"):  # a string can hold the other marks at which `splitlines` breaks
         name, _, value = line.partition(" = ")
         ad[name.lower()] = value[1:-1].replace('\\"', '"') if value[:1] == '"' else value
     return ad
