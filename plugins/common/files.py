@@ -1,9 +1,15 @@
-"""Replacing a file so that a reader, or a crash, sees the old content or the new."""
+"""Noticing that files change, and replacing one so that a reader, or a crash, sees the old content or the new."""
 
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+
+
+def changed_at(paths: Iterable[str]) -> list[int]:
+    """Of those that exist."""
+    return [os.stat(path).st_mtime_ns for path in paths if os.access(path, os.F_OK)]
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:

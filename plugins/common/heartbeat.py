@@ -3,12 +3,14 @@
 import fcntl
 import os
 import struct
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from .paths import RUN_DIR
 
 HUNG_AFTER_S = 15
+_BEAT_S = 2
 _WATCHDOG_S = 3 * HUNG_AFTER_S
 """Long enough for `serve` to try a restart first: a reset costs every job on the host."""
 _WDIOC_SETTIMEOUT = 0xC0045706
@@ -22,8 +24,12 @@ class Heartbeat:
     def __init__(self, role: str, watchdog: str = "") -> None:
         self._file, self._device = beat_file(role), watchdog
         self._watchdog: int | None = None
+        self._next_s = 0.0
 
     def beat(self) -> None:
+        if time.monotonic() < self._next_s:
+            return
+        self._next_s = time.monotonic() + _BEAT_S
         with suppress(OSError):
             self._file.touch(0o600)
         if self._watchdog is not None:

@@ -69,6 +69,9 @@ class Worker(Protocol):
     def starts(self) -> list[Start]:
         """Called several times a second, so it runs no command and never blocks."""
 
+    def glance(self) -> object:
+        """A value that changes when a start appears, at the cost of a system call or two."""
+
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
         """Job ids by key, for starts that came without one."""
 

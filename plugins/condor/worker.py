@@ -10,6 +10,7 @@ from pathlib import Path
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.processes import Process, read_process
+from ..common.files import changed_at
 from ..common.policy.records import Start
 from .tools import job_identity, query, setting
 
@@ -42,6 +43,9 @@ class CondorWorker:
                         starts[starter.pid, starter.began_s] = start
         self._starts = starts
         return list(starts.values())
+
+    def glance(self) -> object:
+        return changed_at(self.execute_folders)
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
         argv = ["condor_status", "-direct", self._address(), "-constraint", "JobId =!= undefined"]

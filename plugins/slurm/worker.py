@@ -14,6 +14,7 @@ from contextlib import suppress
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.failover.processes import Process, ProcessTable, kill, read_process, uptime_s
+from ..common.files import changed_at
 from ..common.policy.records import Start
 from .conf import Setting, SlurmConf, find_conf
 from .controller import leading_number
@@ -73,6 +74,9 @@ class SlurmWorker:
                 by_job[job].append((stepd.pid, stepd.began_s))
         self._stepds = stepds
         return [_start(job, supervisors) for job, supervisors in by_job.items()]
+
+    def glance(self) -> object:
+        return changed_at(glob.glob(self._spool_pattern))
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
         return {}

@@ -78,9 +78,9 @@ def test_a_wrong_config_gets_one_message_and_changes_nothing(boot):
         assert snapshot(head) == before
         head.write(CONFIG, good)
 
-    edit(head, "# min_wait: 3s", "min_wiat: 3s")
+    edit(head, "# min_wait: 2s", "min_wiat: 3s")
     assert_refused("failover.min_wiat", "Change it to min_wait")
-    edit(head, "# min_wait: 3s", "min_wait: soon")
+    edit(head, "# min_wait: 2s", "min_wait: soon")
     assert_refused("failover.min_wait", "such as 3s")
     edit(head, ', "login2"', "")
     assert_refused("failover.lease_hosts", "Name 3 or 5 hosts")

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 
 from mulligan.common.errors import NoAnswer
+from mulligan.common.failover.loops import seconds
 
 _STUCK_S = 120
 
@@ -142,8 +143,8 @@ class Loop(Task):
         try:
             sooner_s = self._step()
         except NoAnswer:
-            sooner_s = self._retry_s
-        rest_s = began_s + self._period_s - self._clock.now_s
+            sooner_s = seconds(self._retry_s)
+        rest_s = began_s + seconds(self._period_s) - self._clock.now_s
         self.resting = True
         self._clock.sleep(0.001 if self._woken else max(0.001, rest_s if sooner_s is None else min(rest_s, sooner_s)))
         self.resting = False

@@ -136,12 +136,12 @@ class WatcherClient:
         self._world = world
         self.described = set()
 
-    def acknowledge(self, host):
+    def acknowledge(self, host, timeout_s):
         def serve():
             self._world.controller.attending.wake()
             return self._world.controller.roster.acknowledge(host)
 
-        return self._call(0.7, serve)
+        return self._call(timeout_s, serve)
 
     def release(self, host, pause):
         def serve():

@@ -89,11 +89,14 @@ class EtcdClient:
     """`call(receiver, timeout_s, serve)` is its host's way onto the network."""
 
     def __init__(self, world, host, call, timeout_s):
-        self._world, self._host, self._send, self._timeout_s = world, host, call, timeout_s
+        self._world, self._host, self._send, self.timeout_s = world, host, call, timeout_s
         self._etcd = world.etcd
 
     def read_prefix(self, prefix):
         return self._call(lambda: self._etcd.read_prefix(prefix))
+
+    def read_prefixes(self, *prefixes):
+        return self._call(lambda: [self._etcd.read_prefix(prefix)[0] for prefix in prefixes])
 
     def transact(self, when, then):
         return self._call(lambda: self._etcd.transact(when, then))
@@ -124,4 +127,4 @@ class EtcdClient:
                 yield [change for changes in news for change in changes if change.kv.key.startswith(prefix.encode())]
 
     def _call(self, serve):
-        return self._send(ETCD, self._timeout_s, serve)
+        return self._send(ETCD, self.timeout_s, serve)

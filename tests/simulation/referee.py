@@ -2,8 +2,8 @@
 
 import logging
 
+from mulligan.common.failover.guard import LOOK_S
 from mulligan.common.failover.store import Store
-from mulligan.common.policy.timing import RENEW_S
 
 from .network import WORKER
 
@@ -14,7 +14,7 @@ DROPPED_UNNAMED = "sent to the host after the last look, and failed with it"
 DROPPED_PINNED = "dropped, though it cannot be requeued"
 FROZEN_PINNED = "frozen, though it cannot be requeued"
 ONLY_COPY_KILLED = "its only copy is killed"
-_UNSEEN_S = RENEW_S + 0.06
+_UNSEEN_S = LOOK_S + 0.01
 """A guard looks for new starts this often."""
 _TURN_S = 0.002
 

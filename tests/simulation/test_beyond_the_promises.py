@@ -2,7 +2,7 @@
 
 import pytest
 
-from mulligan.common.policy.timing import RENEW_S
+from mulligan.common.policy.timing import QUICKEST
 
 from .referee import DROPPED_UNSEEN, REQUEUED_RUNNING, STALE_THAWED
 from .scheduler import ELSEWHERE
@@ -59,7 +59,7 @@ def test_a_copy_that_thaws_because_the_watcher_is_still_down_is_ended_within_30_
         world.settle()
 
 
-@pytest.mark.parametrize(("cut_after_s", "runs_for_s"), [(0, 4 * RENEW_S), (4, 3)])
+@pytest.mark.parametrize(("cut_after_s", "runs_for_s"), [(0, 3 * QUICKEST.renew_s), (4, 3)])
 def test_after_a_pause_that_uptime_missed_a_copy_runs_until_the_verdict_or_the_wait(
     whole_host, cut_after_s, runs_for_s
 ):

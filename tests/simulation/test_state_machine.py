@@ -43,8 +43,8 @@ def _one_of(*values):
     return st.sampled_from(values)
 
 
-# Around 3.5 s a cut heals just as the verdict is written.
-lengths_s = _one_of(4, 8, 3.5, 3.2, 3.7, 5, 12, 2.7, 2, 0.5)
+# Half a second after the wait, a cut heals just as the verdict is written.
+lengths_s = _one_of(4, 8, 3.5, 3.2, 3.7, 5, 12, 2.7, 2.4, 2, 0.5)
 rests_s = _one_of(0, 0.1, 0.4, 1, 2.2, 2.9, 3.4, 4, 6)
 
 
@@ -72,9 +72,9 @@ class Cluster(RuleBasedStateMachine):
         self._exits = ExitStack()
         self.world, self.misled = None, False
 
-    @initialize(seed=_one_of(*range(64)), age_s=_one_of(0, 25, 60), returns=st.booleans())
-    def start(self, seed, age_s, returns):
-        self.world = self._exits.enter_context(World(self._whole_host, seed, TIMER_S))
+    @initialize(seed=_one_of(*range(64)), age_s=_one_of(0, 25, 60), returns=st.booleans(), wait_s=_one_of(2, 3))
+    def start(self, seed, age_s, returns, wait_s):
+        self.world = self._exits.enter_context(World(self._whole_host, seed, TIMER_S, wait_s))
         if self._sabotage:
             self._sabotage(self.world)
         self.world.start_job(age_s=age_s, returns=returns)
@@ -171,6 +171,12 @@ class Cluster(RuleBasedStateMachine):
         """A pause would only hide a sabotage."""
         self.faults.add("switch")
         self.world.throw_switch(not self.world.switch.paused, told)
+        self.world.run(then_s)
+
+    @precondition(lambda self: not self._sabotage)
+    @rule(renew_s=_one_of(0.4, 0.4, 1, 2), then_s=rests_s)
+    def change_pace(self, renew_s, then_s):
+        self.world.set_pace(renew_s)
         self.world.run(then_s)
 
     @rule(host=_one_of(WORKER, CONTROLLER), by_s=_one_of(-3600, -5, 5, 3600))
@@ -286,6 +292,6 @@ def test_with_an_unconditional_verdict_a_job_runs_twice(whole_host):
 
 def test_without_the_guards_calls_an_etcd_outage_stops_jobs(monkeypatch):
     """One kind of scheduler is enough: with etcd down there is no verdict for them to differ on."""
-    monkeypatch.setattr(Lease, "call_watcher", lambda lease: None)
+    monkeypatch.setattr(Lease, "call_watcher", lambda lease: 1)
     with pytest.raises(AssertionError, match="promise 4"):
         explore(whole_host=False, runs=300, sabotage=lambda world: None)

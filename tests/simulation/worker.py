@@ -1,4 +1,4 @@
-"""The worker: its jobs' processes, its freezer, and a guard wired as guard_service.py wires it."""
+"""The worker: its jobs' processes, its freezer, and a guard."""
 
 import itertools
 from contextlib import suppress
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from mulligan.common.errors import NoAnswer
 from mulligan.common.failover.guard import Guard
+from mulligan.common.failover.guard_loops import GuardLoops
 from mulligan.common.failover.guard_notes import GuardNotes
-from mulligan.common.failover.standby import LISTEN_S
 from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Start
-from mulligan.common.policy.timing import CLOCK_DRIFT, RENEW_S
+from mulligan.common.policy.timing import CLOCK_DRIFT, QUICKEST
 
 from .clock import Loop, Pause, Process
 from .controller import WatcherClient
@@ -18,8 +18,6 @@ from .etcd import EtcdClient
 from .network import WORKER
 from .notebook import Notebook
 from .tripwire import CALL, FENCE, Tripwire
-
-_ETCD_TIMEOUT_S = 0.6
 
 
 @dataclass
@@ -54,10 +52,10 @@ class _WatchedStore(Store):
         self.confirmed, self._written = False, (terms, lease)
         return super().publish(host, terms, lease, revision)
 
-    def read(self, host):
-        record = super().read(host)
+    def read_with_orders(self, host):
+        record, orders = super().read_with_orders(host)
         self.confirmed = (record.terms, record.lease) == self._written
-        return record
+        return record, orders
 
 
 class Worker:
@@ -125,6 +123,9 @@ class Worker:
     def starts(self):
         return [copy.start for copy in self.copies.values()]
 
+    def glance(self):
+        return list(self.copies)
+
     def identify(self, starts):
         self._clock.sleep(0.05)
         return {start.key: self.copies[start.key].job for start in starts if start.key in self.copies}
@@ -157,7 +158,7 @@ class Worker:
             return
         world = self._world
         process = self.process = Process(self._clock, WORKER, self.pause)
-        store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, _ETCD_TIMEOUT_S)), WatcherClient(world)
+        store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, QUICKEST.timeout_s)), WatcherClient(world)
         guard = self._guard = Guard(
             limits=world.limits,
             observe=False,
@@ -170,34 +171,20 @@ class Worker:
             now=self.uptime_s,
         )
 
-        def enforce():
-            next_s = guard.enforce()
-            if guard.has_chores():
-                chores.wake()
-            if guard.tracker.has_questions():
-                learning.wake()
-            return next_s
+        renew = guard.lease.renew
 
-        def renew():
+        def renew_and_note():
             described, store.confirmed = set(watcher.described), False
-            try:
-                guard.lease.renew()
-            finally:
-                fencing.wake()
+            next_s = renew()
             for copy in self.copies.values():
                 copy.learnt |= store.confirmed and copy.job in described
+            return next_s
 
-        def do_chores():
-            guard.clean_up()
-            guard.old_copies.report()
+        def loop(doing, step, period_s, retry_s=None, urgent=False):
+            return Loop(process, step, period_s, retry_s)
 
-        fencing = Loop(process, enforce, RENEW_S + 0.05)
-        self._renewing = Loop(process, renew, RENEW_S, retry_s=0.1)
-        Loop(process, guard.lease.call_watcher, RENEW_S)
-        Loop(process, guard.standby.listen, LISTEN_S)
-        chores = Loop(process, do_chores, 1)
-        Loop(process, guard.lease.introduce, 1)
-        learning = Loop(process, guard.tracker.learn, RENEW_S)
+        guard.lease.renew = renew_and_note
+        self._renewing = GuardLoops(guard, loop=loop).renewing
 
     def kill_guard(self):
         if self.process:

@@ -9,6 +9,7 @@ from unittest import mock
 
 from mulligan.common.failover.store import Store
 from mulligan.common.failover.switch import Switch
+from mulligan.common.policy.records import Pace
 from mulligan.common.policy.timing import Limits
 
 from .clock import Clock
@@ -39,9 +40,9 @@ _EPOCH_S = 2**30
 class World:
     """A context manager. Leaving it fails the test if the referee saw a foul, and prints the story of a failure."""
 
-    def __init__(self, whole_host, seed=0, timer_s=300, max_wait_s=180):
+    def __init__(self, whole_host, seed=0, timer_s=300, min_wait_s=3, max_wait_s=180):
         self.rng = random.Random(seed)
-        self.limits = Limits(min_wait_s=3, max_wait_s=max_wait_s, wait_fraction=0.1, flap_wait_s=2, max_flap_wait_s=8)
+        self.limits = Limits(min_wait_s, max_wait_s, wait_fraction=0.1, flap_wait_s=2, max_flap_wait_s=8)
         self.clock = Clock()
         self._wall_steps_s = Counter()
         self.referee = Referee(self)
@@ -150,6 +151,11 @@ class World:
             self.switch = switch
             self.referee.say(f"mulligan {'pause' if paused else 'unpause'}, told to {' and '.join(told)}")
         return self.switch is switch
+
+    def set_pace(self, renew_s):
+        """As the watcher does when the cluster grows or shrinks."""
+        self.referee.say(f"guards are to renew every {renew_s} s")
+        Store(self.etcd).set_pace(Pace(renew_s))
 
     def step_wall_clock(self, host, by_s):
         self.referee.say(f"the {host}'s wall clock steps by {by_s} s")

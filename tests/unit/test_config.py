@@ -32,7 +32,7 @@ def test_a_clean_file_gives_its_values():
 def test_the_defaults_leave_the_schedulers_timers_alone():
     config = parse("scheduler: condor\ncontroller: head\nfailover:\ncondor:\n  # lease: 5m\n")
     assert (config.native_lease_s, config.failover.enabled) == (None, False)
-    assert (config.failover.min_wait, config.failover.max_wait, config.failover.wait_fraction) == (3, 180, 0.1)
+    assert (config.failover.min_wait, config.failover.max_wait, config.failover.wait_fraction) == (2, 180, 0.1)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mulligan.common.policy.records import Run, Waits
+from mulligan.common.policy.records import Pace, Run, Waits
 from mulligan.common.policy.timing import (
     BLIND_WAIT_S,
     CLOCK_DRIFT,
     HEADROOM,
     LEASE_S,
-    RENEW_S,
+    QUICKEST,
     SHORTEST_TIMER_S,
+    SLOWEST,
     GuardClock,
     Limits,
     binding_waits,
@@ -22,6 +23,7 @@ from mulligan.common.policy.timing import (
     hold_after_s,
     job_wait_s,
     next_waits,
+    pace_for,
     silent_since_s,
 )
 
@@ -37,6 +39,7 @@ seeded = settings(derandomize=True, database=None, deadline=None)
 ages_s = st.floats(0, 100) | st.floats(0, 1e7)
 timers_s = st.floats(SHORTEST_TIMER_S, 1e5)
 waits_s = st.floats(LEASE_S, 3600)
+paces = st.builds(pace_for, st.integers(1, 20_000), st.just(1000))
 any_limits = st.builds(lambda a, b, share: Limits(min(a, b), max(a, b), share), waits_s, waits_s, st.floats(0, 1))
 any_run = st.builds(run, ages_s, timers_s, st.sampled_from(["", "", "it is interactive"]))
 any_runs = st.dictionaries(st.sampled_from("abcd"), st.none() | any_run)
@@ -100,7 +103,7 @@ def test_an_ageing_job_rewrites_its_terms_under_50_times(whole_host):
     published, rewrites = None, 0
     for age_s in range(3600):
         waits = next_waits(published, {"a": run(age_s)}, whole_host, LIMITS)
-        assert waits.of("a") <= job_wait_s(age_s, 2400, LIMITS) * HEADROOM + 1e-9
+        assert waits.of("a") <= job_wait_s(age_s + 1, 2400, LIMITS) * HEADROOM + 1e-9
         published, rewrites = waits, rewrites + (waits != published)
     assert rewrites < 50
 
@@ -127,12 +130,12 @@ def test_a_job_with_no_published_wait_gets_the_blind_one_only_if_it_may_be_reque
 
 
 @seeded
-@given(waits_s, st.floats(0, 5), st.floats(0, 1e6))
-def test_the_freeze_comes_before_the_verdict_whatever_the_clocks_do(wait_s, expiry_late_s, offset_s):
+@given(waits_s, paces, st.floats(0, 5), st.floats(0, 1e6))
+def test_the_freeze_comes_before_the_verdict_whatever_the_clocks_do(wait_s, pace, expiry_late_s, offset_s):
     # The last renewal is sent at 0. The guard's clock is slow, and the watcher's is true.
     frozen_s = freeze_after_s("a", [Waits(wait_s)]) / (1 - CLOCK_DRIFT)
-    verdict_s = silent_since_s(offset_s + LEASE_S + expiry_late_s, NEVER_CALLED, 0) + wait_s - offset_s
-    assert frozen_s + RENEW_S < verdict_s
+    verdict_s = silent_since_s(offset_s + pace.lease_s + expiry_late_s, NEVER_CALLED, 0, pace) + wait_s - offset_s
+    assert frozen_s + pace.renew_s < verdict_s
 
 
 @pytest.mark.parametrize(
@@ -142,7 +145,7 @@ def test_the_freeze_comes_before_the_verdict_whatever_the_clocks_do(wait_s, expi
 def test_the_watcher_counts_from_the_latest_that_the_fault_can_have_been(
     lease_gone_s, last_call_s, started_s, last_word_s
 ):
-    assert silent_since_s(lease_gone_s, last_call_s, started_s) == last_word_s + RENEW_S
+    assert silent_since_s(lease_gone_s, last_call_s, started_s, QUICKEST) == last_word_s + QUICKEST.renew_s
 
 
 def test_silence_counts_from_when_the_renewal_was_sent():
@@ -201,3 +204,33 @@ def test_a_lapse_that_ended_in_a_refusal_does_not_freeze_a_later_job():
         clock = clock.refused(second, second)
     assert clock.silence_s(200, began_s=129) == 30
     assert clock.silence_s(200, began_s=190) == 1
+
+
+@pytest.mark.parametrize(
+    ("workers", "renew_s", "lease_s"),
+    [(1, 0.4, 2), (400, 0.4, 2), (500, 0.5, 2), (1000, 1, 3), (2000, 2, 5), (5000, 5, 11), (50_000, 8, 17)],
+)
+def test_the_pace_follows_the_size_of_the_cluster(workers, renew_s, lease_s):
+    pace = pace_for(workers, 1000)
+    assert (pace.renew_s, pace.lease_s) == (renew_s, lease_s)
+
+
+@seeded
+@given(st.integers(1, 100_000), st.integers(1, 10_000), paces)
+def test_a_pace_keeps_to_the_budget_and_then_stays(workers, budget, current):
+    pace = pace_for(workers, budget, current)
+    assert workers / pace.renew_s <= budget * 1.000001 or pace == SLOWEST
+    assert pace_for(workers, budget, pace) == pace
+
+
+def test_a_cluster_must_shrink_by_a_fifth_to_get_a_quicker_pace():
+    assert [pace_for(workers, 1000, Pace(1.5)).renew_s for workers in (1000, 801, 800)] == [1.5, 1.5, 1]
+
+
+@seeded
+@given(paces, ages_s, timers_s, any_limits)
+def test_at_any_pace_a_call_to_the_watcher_fits_before_a_freeze_and_that_before_the_timer(pace, age_s, timer_s, limits):
+    wait_s = job_wait_s(age_s, timer_s, limits.at(pace))
+    assert pace.overdue_s + pace.timeout_s < freeze_after_s(None, [Waits(wait_s)])
+    assert pace.lease_s <= min(wait_s, BLIND_WAIT_S)
+    assert wait_s <= timer_s * 2 / 3

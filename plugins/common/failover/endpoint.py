@@ -48,9 +48,9 @@ class WatcherClient:
         url = f"https://{name}:{setup.config.failover.ports.watcher}"
         self._server = Server(url, Keys.of(setup).client_context(), timeout_s=3, connections=2)
 
-    def acknowledge(self, host: str) -> tuple[Verdict, ...]:
+    def acknowledge(self, host: str, timeout_s: float) -> tuple[Verdict, ...]:
         """Restarts the watcher's wait for this host, and returns the verdicts on it."""
-        return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s=0.7)
+        return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s)
 
     def release(self, host: str, pause: Switch) -> tuple[Verdict, ...]:
         """Like `acknowledge`, and the watcher stops relying on terms from before this pause."""

@@ -21,17 +21,22 @@ class Entry(Struct, frozen=True):
     lease: int = 0
 
 
-class _Header(Struct):
+class _Header(Struct, frozen=True):
     revision: int = 0
 
 
-class _Range(Struct):
-    header: _Header
+class _Range(Struct, frozen=True):
+    header: _Header = _Header()
     kvs: list[Entry] = []
+
+
+class _Response(Struct):
+    response_range: _Range = _Range()
 
 
 class _Transaction(Struct):
     succeeded: bool = False
+    responses: list[_Response] = []
 
 
 class _Lease(Struct, rename="upper"):
@@ -90,11 +95,17 @@ class Etcd:
     def __init__(self, urls: Sequence[str], context: ssl.SSLContext, timeout_s: float, connections: int = 1) -> None:
         self._members = [Server(url, context, timeout_s, connections) for url in urls]
         self._current = 0
+        self.timeout_s = timeout_s
 
     def read_prefix(self, prefix: str) -> tuple[list[Entry], int]:
         """Linearizable. Returns the entries and the revision that they were read at."""
         reply = self._call("kv/range", _prefix(prefix), _Range)
         return reply.kvs, reply.header.revision
+
+    def read_prefixes(self, *prefixes: str) -> list[list[Entry]]:
+        """In one call. A transaction that only reads is linearizable too, and writes nothing to disk."""
+        reply = self._call("kv/txn", {"success": [{"request_range": _prefix(p)} for p in prefixes]}, _Transaction)
+        return [response.response_range.kvs for response in reply.responses]
 
     def transact(self, when: Sequence[Clause], then: Sequence[Clause]) -> bool:
         return self._call("kv/txn", {"compare": when, "success": then}, _Transaction).succeeded
@@ -134,7 +145,7 @@ class Etcd:
             raise NoAnswer("there are no lease hosts")
         index = self._current
         try:
-            return _decode(self._members[index].post(f"/v3/{path}", body), kind)
+            return _decode(self._members[index].post(f"/v3/{path}", body, self.timeout_s), kind)
         except NoAnswer:
             self._leave(index)
             raise

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from .. import audit
 from ..policy.records import Stage
-from ..policy.timing import RENEW_S, Limits, freeze_after_s
+from ..policy.timing import Limits, freeze_after_s
 from ..policy.verdicts import Fate
 from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes, Tracked
-from .lease import OVERDUE_S, Lease
+from .lease import Lease
 from .notebook import Notebook
 from .old_copies import OldCopies
 from .standby import Standby
@@ -28,8 +28,9 @@ from .store import Store
 from .tracker import Tracker
 from .watchers import Watchers
 
-_ASK_AFTER_S = RENEW_S
-"""A job that is over sooner costs the scheduler no query."""
+LOOK_S = 0.3
+"""How often a guard looks for new starts. A job that is over sooner costs the scheduler no query."""
+_SURVEY_S = 3.0
 _REFREEZE_S = 1.0
 _RERELEASE_S = 5.0
 
@@ -47,13 +48,13 @@ class Guard:
         watcher: Watchers,
         notebook: Notebook[GuardNotes],
         now: Callable[[], float],
-        ask_after_s: float = _ASK_AFTER_S,
+        ask_after_s: float = LOOK_S,
     ) -> None:
         self._boot_id, self._now = boot_id, now
         self._worker, self._fence, self._store = worker, fence, store
         notes, lock = self._notes, self._lock = notebook.load(), threading.Lock()
         self._save = partial(notebook.try_to_save, notes)
-        self._refreeze_s = 0.0
+        self._survey_s = self._refreeze_s = 0.0
         self._rerelease_s = 0.0
         self._released: set[str] = set()
         self.lease = Lease(
@@ -82,6 +83,22 @@ class Guard:
             now=now,
             ask_after_s=ask_after_s,
         )
+
+    def is_at_rest(self) -> bool:
+        """Then nothing is frozen, and nothing can fall due before the lease is overdue."""
+        notes = self._notes
+        if notes.verdicts or notes.duplicates or notes.clock.lapsed_s or not self.lease.is_fresh():
+            return False
+        return not any(job.frozen or job.doubted or job.superseded for job in notes.tracked.values())
+
+    def look(self) -> float:
+        """As `enforce`, which it leaves out while that would find nothing to do."""
+        if not self.tracker.may_have_changed() and self.is_at_rest() and self._now() < self._survey_s:
+            return self.lease.fresh_for_s()
+        next_s = self.enforce()
+        # Often enough that a guard which crashes is back before the saved clock would freeze a job.
+        self._survey_s = self._now() + min(_SURVEY_S, next_s / 3)
+        return min(next_s, fresh_s) if (fresh_s := self.lease.fresh_for_s()) > 0 else next_s
 
     def enforce(self) -> float:
         """Freeze and thaw. Returns the seconds until the next freeze is due."""
@@ -118,7 +135,7 @@ class Guard:
             return next_s
 
     def is_in_doubt(self) -> bool:
-        overdue = self._notes.promises and self._now() - self._notes.clock.restarted_s >= OVERDUE_S
+        overdue = self._notes.promises and self._now() - self._notes.clock.restarted_s >= self._notes.pace.overdue_s
         return bool(overdue or self._notes.verdicts)
 
     def has_chores(self) -> bool:
@@ -127,7 +144,14 @@ class Guard:
         superseded = any(job.superseded and not job.killed for job in self._notes.tracked.values())
         return superseded or any(verdict.stage in (Stage.ASKED, Stage.DROPPED) for verdict in self._notes.verdicts)
 
-    def clean_up(self) -> None:
+    def is_fencing(self) -> bool:
+        return self._notes.is_fencing()
+
+    def do_chores(self) -> None:
+        self._clean_up()
+        self.old_copies.report()
+
+    def _clean_up(self) -> None:
         """Kill the starts that the scheduler has dropped, and tell the watcher. In a pause they stay frozen."""
         if self.has_chores():
             self.standby.listen()  # a guard that is just back from a cut has not heard yet

@@ -2,10 +2,10 @@
 
 from msgspec import Struct, field
 
-from ..policy.records import Duplicate, Run, Stage, Start, Verdict, Waits
+from ..policy.records import Duplicate, Pace, Run, Stage, Start, Verdict, Waits
 from ..policy.timing import GuardClock, binding_waits
 from ..policy.verdicts import Fate, fate_of_start
-from .switch import Switch
+from .switch import Switch, announce
 
 
 class Tracked(Struct):
@@ -42,12 +42,32 @@ class GuardNotes(Struct):
     clock: GuardClock = field(default_factory=GuardClock)
     promises: list[Waits] = []
     """The published waits, and any that may have been published since."""
+    pace: Pace = Pace()
+    """No slower than that of any of those promises."""
     verdicts: tuple[Verdict, ...] = ()
     verdicts_as_of_s: float = 0
     tracked: dict[str, Tracked] = {}
+    edition: int = 0
+    """Raised whenever `tracked` may have changed."""
     duplicates: list[Duplicate] = []
     """Not yet reported."""
     switch: Switch = field(default_factory=Switch)
+
+    def take_switch(self, switch: Switch) -> bool:
+        """Whether it is news."""
+        old = self.switch
+        if switch.serial <= old.serial:
+            return False
+        self.switch = switch
+        if old.paused and not switch.paused:
+            for job in self.tracked.values():
+                job.ask_at_s = 0  # the scheduler may have replaced it meanwhile
+        if switch.paused != old.paused:
+            announce(switch)
+        return True
+
+    def is_fencing(self) -> bool:
+        return bool(self.verdicts) or any(job.frozen for job in self.tracked.values())
 
     def waits(self, job: Tracked) -> list[Waits]:
         may_be_requeued = not job.run.pinned if job.run else not job.answered

@@ -12,19 +12,18 @@ from ..config import Setup
 from ..errors import NoAnswer
 from ..heartbeat import Heartbeat
 from ..paths import DOUBT_MARK, RUN_DIR
-from ..policy.timing import RENEW_S
+from ..policy.timing import QUICKEST
 from ..scheduler import Worker
 from .fence import Fence, Pens
-from .guard import Guard
+from .guard import LOOK_S, Guard
+from .guard_loops import GuardLoops
 from .guard_notes import GuardNotes
 from .loops import Loop, catch_stop_signals
 from .notebook import Notebook
 from .processes import uptime_s
-from .standby import LISTEN_S
 from .store import open_store
 from .watchers import Watchers
 
-_ETCD_TIMEOUT_S = 0.6
 _UNHURRIED_S = 3
 """Without etcd there is no lease to keep, and the guard only looks for old copies."""
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
@@ -43,41 +42,56 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         worker=worker,
         fence=Fence(Notebook(RUN_DIR / "fence.json", Pens)),
-        store=open_store(setup, _ETCD_TIMEOUT_S, connections=2),
+        store=open_store(setup, QUICKEST.timeout_s, connections=2),
         watcher=watchers,
         notebook=Notebook(RUN_DIR / "guard.json", GuardNotes),
         now=uptime_s,
-        ask_after_s=RENEW_S if failover.enabled else _UNHURRIED_S,
+        ask_after_s=LOOK_S if failover.enabled else _UNHURRIED_S,
     )
 
-    def enforce() -> float:
+    def unstick() -> None:
+        if not guard.standby.ask() and (jobs := worker.unstick(failover.stuck_after)):
+            audit.record("unstuck", f"ended the Epilog of job {', '.join(jobs)}", logging.WARNING)
+            watchers.report_unstuck(worker.identity()[0])
+
+    Loop("look for stuck jobs", unstick, min(failover.stuck_after / 4, 150)).start()
+    if failover.enabled:
+        _keep_lease(guard, heartbeat, stop)
+    else:
+        _end_old_copies(guard, heartbeat, stop)
+
+
+def _keep_lease(guard: Guard, heartbeat: Heartbeat, stop: threading.Event) -> None:
+    marked: bool | None = None
+
+    def show_state() -> None:
+        nonlocal marked
         heartbeat.beat()
-        next_s = guard.enforce()
-        if guard.is_in_doubt() != DOUBT_MARK.exists():
-            DOUBT_MARK.unlink() if DOUBT_MARK.exists() else DOUBT_MARK.touch()
+        if (in_doubt := guard.is_in_doubt()) != marked:
+            DOUBT_MARK.touch() if in_doubt else DOUBT_MARK.unlink(missing_ok=True)
+            marked = in_doubt
+
+    loops = GuardLoops(guard, show_state).start()
+    Loop("arm the watchdog", heartbeat.arm_watchdog, 60).start()
+    stop.wait()
+    heartbeat.disarm_watchdog()
+    loops.renewing.stop()
+    _leave(guard)
+    loops.fencing.stop()
+    DOUBT_MARK.unlink(missing_ok=True)
+
+
+def _end_old_copies(guard: Guard, heartbeat: Heartbeat, stop: threading.Event) -> None:
+    def enforce() -> None:
+        heartbeat.beat()
+        guard.enforce()
         if guard.has_chores():
             chores.wake()
-        if guard.tracker.has_questions():
-            learning.wake()
-        return next_s
-
-    def renew() -> None:
-        try:
-            guard.lease.renew()
-        finally:
-            fencing.wake()
 
     def learn() -> None:
-        doubts = guard.tracker.has_questions()
-        try:
-            guard.tracker.learn()
-        finally:
-            if doubts or guard.has_chores():
-                fencing.wake()
-
-    def do_chores() -> None:
-        guard.clean_up()
-        guard.old_copies.report()
+        guard.tracker.learn()
+        if guard.has_chores():
+            fencing.wake()
 
     def keep_in_touch() -> None:
         guard.old_copies.keep_in_touch()
@@ -86,35 +100,14 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         if guard.tracker.has_questions():
             learning.wake()
 
-    def unstick() -> None:
-        if not guard.standby.ask() and (jobs := worker.unstick(failover.stuck_after)):
-            audit.record("unstuck", f"ended the Epilog of job {', '.join(jobs)}", logging.WARNING)
-            watchers.report_unstuck(worker.identity()[0])
-
-    chores = Loop("clean up", do_chores, 1)
-    learning = Loop("learn about new jobs", learn, RENEW_S if failover.enabled else _UNHURRIED_S)
-    Loop("look for stuck jobs", unstick, min(failover.stuck_after / 4, 150)).start()
-    if not failover.enabled:
-        guard.leave_without_etcd()
-        fencing = Loop("freeze old copies", enforce, _UNHURRIED_S)
-        for loop in (fencing, chores, learning, Loop("reach the watcher", keep_in_touch, _UNHURRIED_S, retry_s=0.1)):
-            loop.start()
-        stop.wait()
-        return
-    # Each renewal wakes it, so its own period matters only while they hang.
-    fencing = Loop("freeze or thaw", enforce, RENEW_S + 0.05, urgent=True)
-    renewing = Loop("renew the lease", renew, RENEW_S, retry_s=0.1, urgent=True)
-    calling = Loop("reach the watcher", guard.lease.call_watcher, RENEW_S, urgent=True)
-    arming = (Loop("arm", guard.lease.introduce, 1), Loop("arm the watchdog", heartbeat.arm_watchdog, 60))
-    listening = Loop("hear of a pause", guard.standby.listen, LISTEN_S)
-    for loop in (fencing, renewing, calling, listening, chores, learning, *arming):
+    guard.leave_without_etcd()
+    DOUBT_MARK.unlink(missing_ok=True)
+    fencing = Loop("freeze old copies", enforce, _UNHURRIED_S)
+    chores = Loop("clean up", guard.do_chores, 1)
+    learning = Loop("learn about new jobs", learn, _UNHURRIED_S)
+    for loop in (fencing, chores, learning, Loop("reach the watcher", keep_in_touch, _UNHURRIED_S, retry_s=0.1)):
         loop.start()
     stop.wait()
-    heartbeat.disarm_watchdog()
-    renewing.stop()
-    _leave(guard)
-    fencing.stop()
-    DOUBT_MARK.unlink(missing_ok=True)
 
 
 def _leave(guard: Guard) -> None:

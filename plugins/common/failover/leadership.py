@@ -21,7 +21,7 @@ class Leadership:
     def renew(self) -> None:
         sent_s = self._now()
         if not (self._lease and self._store.renew_lease(self._lease)):
-            self._lease = self._store.grant_lease()
+            self._lease = self._store.grant_lease(LEASE_S)
         if self._store.lead(self._lease):
             had, self._until_s = self.held(), sent_s + LEASE_S
             if not had:

@@ -3,23 +3,21 @@
 import logging
 import math
 import threading
+import zlib
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from .. import audit
 from ..errors import KeysRefused, Refused
-from ..policy.records import HostRecord, Terms, Verdict, Waits
-from ..policy.timing import RENEW_S, Limits, call_interval_s, next_waits
+from ..policy.records import HostRecord, Pace, Terms, Verdict, Waits
+from ..policy.timing import Limits, call_interval_s, next_waits
 from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes
 from .store import Store
-from .switch import DatedTerms
 from .watchers import Watchers
 
-OVERDUE_S = 3 * RENEW_S
-"""After this long without etcd, the guard calls the watcher."""
 _DOUBT_AFTER_S = 15
 """After a silence this long, the scheduler's own timer may have requeued a job."""
 _DISARM_AFTER_S = 10
@@ -50,19 +48,29 @@ class Lease:
         self._notes, self._lock, self._save, self._now = notes, lock, save, now
         self._limits, self._observe, self._boot_id = limits, observe, boot_id
         self._worker, self._fence, self._store, self._watcher = worker, fence, store, watcher
-        self._id = 0
+        self._id = self._drafted = 0
+        self._granted = self._ordered = Pace()
+        """The pace that the lease was granted for, and the one that the watcher asks for."""
+        self._phase_s = zlib.crc32(boot_id.encode()) / 1000
         self._record: HostRecord | None = None
         self._renewed_s = 0.0
-        self._introduced = False
+        self.introduced = False
         self._keys_refused_s = (-math.inf, -math.inf)
         """When the watcher began to refuse our key, and when it last did."""
 
+    @property
+    def pace(self) -> Pace:
+        return self._notes.pace
+
+    def fresh_for_s(self) -> float:
+        return self._renewed_s + self._notes.pace.overdue_s - self._now()
+
     def is_fresh(self) -> bool:
-        return self._now() - self._renewed_s < OVERDUE_S
+        return self.fresh_for_s() > 0
 
     def introduce(self) -> None:
         """Arm only once the watcher has shown that its probe gets an answer from here."""
-        if self._introduced:
+        if self.introduced:
             return
         host, port = self._worker.identity()
         with self._lock:
@@ -74,57 +82,62 @@ class Lease:
                 # etcd may still hold the terms of the last boot, and the watcher would go by those.
                 self._notes.promises.append(Waits(self._limits.min_wait_s))
                 self._notes.clock = self._notes.clock.confirmed(sent_s)
-            self._notes.address, self._introduced = address, not self._watcher.unprobed
+            self._notes.address, self.introduced = address, not self._watcher.unprobed
             self._notes.unprobed = self._watcher.unprobed
             self._save()
 
-    def renew(self) -> None:
-        """Renew the lease, or take it again, and publish the waits if they have changed."""
+    def renew(self) -> float:
+        """Renew the lease, or take it again, and publish the terms if they have changed. Returns when to do it next."""
         host = self._notes.host
         if not host:
-            return
+            return self._notes.pace.renew_s
         sent_s = self._now()
-        held, record = self._id and self._store.renew_lease(self._id), self._record
-        self._record = None  # until the read below: a write that fails may still land
-        if not held:
-            self._id = self._store.grant_lease()
+        held = self._id and self._store.renew_lease(self._id)
+        known = self._record if held else None
+        revision = (known or self._read(host)).revision
+        if not held or self._granted != self._ordered:
+            self._id, self._granted = self._store.grant_lease(self._ordered.lease_s), self._ordered
+        published = known.terms if known and known.lease == self._id else None
         with self._lock:
-            published = record.terms if record and record.lease == self._id else None
-            terms = self._draft_terms(published)
-        if terms != published:
-            revision = (record if record and published else self._store.read(host)).revision
-            with self._lock:
-                if not self._notes.promises:
-                    self._notes.clock = self._notes.clock.confirmed(sent_s)  # no one was waiting for us
-                if not terms.unarmed and terms.waits not in self._notes.promises:
-                    self._notes.promises.append(terms.waits)
-                self._save()
-            if not self._store.publish(host, terms, self._id, revision):
-                return
+            terms, self._drafted = self._draft_terms(published), self._notes.edition
+        if terms != published and not self._publish(host, terms, revision, sent_s):
+            return self._notes.pace.retry_s
         # Some etcd releases renew a lease that they have revoked, so only this read counts.
-        record = self._store.read(host)
+        record, self._record = self._read(host), None
         if record.lease != self._id or record.terms != terms:
-            return
+            return self._notes.pace.retry_s
         with self._lock:
             self._record, self._renewed_s = record, sent_s
             self._notes.promises = self._notes.promises if terms.unarmed else [terms.waits]
             self._confirm(sent_s, record.verdicts)  # under the old promises, which may have frozen a job
             if terms.unarmed:
                 self._notes.promises = []
+            if terms.pace == self._ordered:
+                self._notes.pace = terms.pace
         if not held:
             audit.record("leased", f"{host} holds its lease")
+        if terms.pace != self._ordered or terms.serial != self._notes.switch.serial:
+            return 0
+        # Each at a phase of its own, or guards that an outage has brought into step would stay so.
+        return terms.pace.renew_s - (self._now() + self._phase_s) % terms.pace.renew_s
 
-    def call_watcher(self) -> None:
-        """Stand in for a renewal while etcd does not answer."""
-        sent_s = self._now()
-        if not self._notes.promises or sent_s - self._renewed_s < OVERDUE_S:
-            return
+    def is_outdated(self) -> bool:
+        """Whether what has been learnt of the jobs changes the terms."""
+        with self._lock:
+            published = self._record.terms if self._record else None
+            return published is not None and self._draft_terms(published) != published
+
+    def call_watcher(self) -> float:
+        """Stand in for a renewal while etcd does not answer. Returns when to do it next."""
+        sent_s, pace = self._now(), self._notes.pace
+        if not self._notes.promises or self.is_fresh():
+            return math.inf
         binding = [waits for job in self._notes.tracked.values() for waits in self._notes.waits(job)]
-        interval_s = call_interval_s(self._notes.promises + binding)
-        if sent_s - self._notes.clock.restarted_s < interval_s and not self._is_fencing():
-            return
+        early_s = self._notes.clock.restarted_s + call_interval_s(self._notes.promises + binding, pace) - sent_s
+        if early_s > 0 and not self._notes.is_fencing():
+            return early_s
         try:
-            verdicts = self._watcher.acknowledge(self._notes.host)
+            verdicts = self._watcher.acknowledge(self._notes.host, pace.timeout_s)
         except Refused as error:
             with self._lock:
                 self._notes.clock = self._notes.clock.refused(sent_s, self._now())
@@ -133,6 +146,7 @@ class Lease:
         else:
             with self._lock:
                 self._confirm(sent_s, verdicts)
+        return math.inf
 
     def release(self) -> None:
         """In a pause without etcd, take the promises back by telling every watcher."""
@@ -156,14 +170,41 @@ class Lease:
                 self._notes.promises = []
                 self._confirm(sent_s, verdicts)
 
-    def _draft_terms(self, published: Terms | None) -> Terms:
-        notes, now_s = self._notes, self._now()
+    def _read(self, host: str) -> HostRecord:
+        record, orders = self._store.read_with_orders(host)
+        self._store.allow(orders.pace.timeout_s)
+        with self._lock:
+            self._ordered = orders.pace
+            if orders.pace.renew_s < self._notes.pace.renew_s:
+                self._notes.pace = orders.pace
+            if self._notes.take_switch(orders.switch):
+                self._save()
+        return record
+
+    def _publish(self, host: str, terms: Terms, revision: int, sent_s: float) -> bool:
+        self._record = None  # a write that fails may still land, so the next renewal must write too
+        with self._lock:
+            if not self._notes.promises:
+                self._notes.clock = self._notes.clock.confirmed(sent_s)  # no one was waiting for us
+            if not terms.unarmed and terms.waits not in self._notes.promises:
+                self._notes.promises.append(terms.waits)
+            self._save()
+        return self._store.publish(host, terms, self._id, revision)
+
+    def _draft_waits(self, published: Terms | None) -> Waits:
+        if published and self._drafted == self._notes.edition:
+            return published.waits
+        now_s = self._now()
         runs = {
             job.start.job: job.run and replace(job.run, age_s=now_s - job.run_began_s)
-            for job in notes.tracked.values()
+            for job in self._notes.tracked.values()
             if job.start.job and job.asked
         }
-        waits = next_waits(published.waits if published else None, runs, self._worker.whole_host, self._limits)
+        limits = self._limits.at(self._granted)
+        return next_waits(published.waits if published else None, runs, self._worker.whole_host, limits)
+
+    def _draft_terms(self, published: Terms | None) -> Terms:
+        notes, now_s, waits = self._notes, self._now(), self._draft_waits(published)
         obstacles = {
             NO_FREEZER: not self._fence.works,
             UNREACHED: not notes.address,
@@ -176,24 +217,24 @@ class Lease:
         }
         unarmed = next((text for text, applies in obstacles.items() if applies), "")
         place = (self._boot_id, notes.address, notes.port)
-        return DatedTerms(*place, waits, unarmed, unarmed == OBSERVING, notes.unprobed, notes.switch.serial)
+        return Terms(*place, waits, unarmed, unarmed == OBSERVING, notes.unprobed, notes.switch.serial, self._granted)
 
     def _confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
         if self._notes.clock.silence_s(sent_s) >= _DOUBT_AFTER_S and self._notes.promises:
             for job in self._notes.tracked.values():
-                if job.frozen or sent_s - self._notes.clock.restarted_s > 2 * call_interval_s(self._notes.promises):
+                if job.frozen or sent_s - self._notes.clock.restarted_s > 2 * self._call_interval_s():
                     job.ask_at_s, job.doubted = 0, job.frozen
         self._notes.clock = self._notes.clock.confirmed(sent_s)
         if sent_s >= self._notes.verdicts_as_of_s:
             self._notes.verdicts, self._notes.verdicts_as_of_s = verdicts, sent_s
 
-    def _is_fencing(self) -> bool:
-        return bool(self._notes.verdicts) or any(job.frozen for job in self._notes.tracked.values())
+    def _call_interval_s(self) -> float:
+        return call_interval_s(self._notes.promises, self._notes.pace)
 
     def _disarm_without_keys(self, sent_s: float) -> None:
         """The watcher reaches this host, and so leaves it alone. After a later cut, nothing could thaw a job."""
         first_s, last_s = self._keys_refused_s
-        first_s = first_s if sent_s - last_s < 2 + call_interval_s(self._notes.promises) else sent_s
+        first_s = first_s if sent_s - last_s < 2 + self._call_interval_s() else sent_s
         self._keys_refused_s = (first_s, sent_s)
         if sent_s - first_s > _DISARM_AFTER_S:
             self._notes.promises = []

@@ -14,6 +14,8 @@ from ..errors import MulliganError
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _REPEAT_S = 60
+Timer = float | Callable[[], float]
+"""Seconds, or a function that gives them after each step."""
 
 
 class Trouble:
@@ -44,8 +46,8 @@ class Loop:
         self,
         doing: str,
         step: Callable[[], float | None],
-        period_s: float,
-        retry_s: float | None = None,
+        period_s: Timer,
+        retry_s: Timer | None = None,
         urgent: bool = False,
     ) -> None:
         self._step, self._period_s, self._retry_s, self._urgent = step, period_s, retry_s or period_s, urgent
@@ -73,10 +75,14 @@ class Loop:
         while not self._stopped:
             began_s = time.monotonic()
             self._woken.clear()
-            sooner_s = self.trouble.attempt(self._step, self._retry_s)
-            rest_s = began_s + self._period_s - time.monotonic()
+            sooner_s = self.trouble.attempt(self._step, seconds(self._retry_s))
+            rest_s = began_s + seconds(self._period_s) - time.monotonic()
             if not self._stopped:
                 self._woken.wait(max(0.001, rest_s if sooner_s is None else min(rest_s, sooner_s)))
+
+
+def seconds(timer: Timer) -> float:
+    return timer() if callable(timer) else timer
 
 
 def catch_stop_signals() -> threading.Event:

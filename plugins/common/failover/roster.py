@@ -125,6 +125,10 @@ class Roster:
         with self._lock:
             return list(self._hosts)
 
+    def count_guards(self) -> int:
+        with self._lock:
+            return sum(host.record.terms is not None for host in self._hosts.values())
+
     def silence(self, name: str) -> Silence | None:
         return self._silences.get(name)
 
@@ -232,9 +236,9 @@ class Roster:
     def _restart_wait(self, name: str, host: _Host) -> None:
         record = host.record
         self._silences.pop(name, None)
-        lapsed = record.terms and record.terms.address and not record.lease
+        lapsed = record.terms if record.terms and record.terms.address and not record.lease else None
         if lapsed and self._notes_of(name).answered_revision != record.revision:
-            since_s = silent_since_s(host.lease_gone_s, host.last_call_s, self._started_s)
+            since_s = silent_since_s(host.lease_gone_s, host.last_call_s, self._started_s, lapsed.pace)
             self._silences[name] = Silence(record, since_s, host.leased)
 
     def _notes_of(self, name: str) -> HostNotes:

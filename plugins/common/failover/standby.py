@@ -8,10 +8,8 @@ from ..errors import NoAnswer
 from .guard_notes import GuardNotes
 from .lease import Lease
 from .store import Store
-from .switch import Switch, announce
+from .switch import Switch
 from .watchers import Watchers
-
-LISTEN_S = 1
 
 
 class Standby:
@@ -32,9 +30,9 @@ class Standby:
         return self._notes.switch.paused
 
     def listen(self) -> None:
-        """The next renewal publishes what a pause does to the terms. Without etcd, the watchers are told."""
+        """Each renewal brings the switch too, and publishes what it does. Without etcd, the watchers are told."""
         try:
-            self._adopt(self._store.read_switch())
+            self._adopt(self._store.read_orders().switch)
         except NoAnswer:
             if self._notes.tracked and self.ask() and self._notes.promises and not self._lease.is_fresh():
                 self._lease.release()
@@ -47,13 +45,5 @@ class Standby:
 
     def _adopt(self, switch: Switch) -> None:
         with self._lock:
-            old = self._notes.switch
-            if switch.serial <= old.serial:
-                return
-            self._notes.switch = switch
-            if old.paused and not switch.paused:
-                for job in self._notes.tracked.values():
-                    job.ask_at_s = 0  # the scheduler may have replaced it meanwhile
-            self._save()
-        if switch.paused != old.paused:
-            announce(switch)
+            if self._notes.take_switch(switch):
+                self._save()

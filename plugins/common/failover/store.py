@@ -4,7 +4,8 @@
 /mulligan/hosts/HOST/lease          there while the guard renews
 /mulligan/hosts/HOST/verdicts/ID
 /mulligan/leader                    the Slurm watcher that acts, where there are several
-/mulligan/switch                    whether mulligan is paused
+/mulligan/all/switch                whether mulligan is paused
+/mulligan/all/pace                  how often guards are to renew
 /mulligan/pulse                     rewritten by the watcher, so that a quiet watch is a broken one
 """
 
@@ -12,20 +13,29 @@ import random
 from collections.abc import Iterable, Iterator
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..config import Setup
 from ..errors import NoAnswer
 from ..keys import etcd_context
-from ..policy.records import HostRecord, Terms, Verdict
-from ..policy.timing import LEASE_S
+from ..policy.records import HostRecord, Pace, Terms, Verdict
 from ..roles import is_this_host
 from .etcd import Change, Entry, Etcd, delete, exists, put, written_at
-from .switch import DatedTerms, Switch, Switchboard
+from .switch import Switch, Switchboard
 
 _ROOT = "/mulligan/"
 _HOSTS = f"{_ROOT}hosts/"
-_SWITCH = f"{_ROOT}switch"
+_ALL = f"{_ROOT}all/"
+_SWITCH = f"{_ALL}switch"
+_PACE = f"{_ALL}pace"
+
+
+class Orders(Struct, frozen=True):
+    """What every guard follows. Each field is a key."""
+
+    switch: Switch = Switch()
+    pace: Pace = Pace()
 
 
 def member_urls(setup: Setup) -> list[str]:
@@ -54,6 +64,13 @@ class Store:
         entries, _ = self._etcd.read_prefix(f"{_HOSTS}{host}/")
         return self._own(_apply({}, map(Change, entries))).get(host, HostRecord())
 
+    def read_with_orders(self, host: str) -> tuple[HostRecord, Orders]:
+        entries, orders = self._etcd.read_prefixes(f"{_HOSTS}{host}/", _ALL)
+        return _apply({}, map(Change, entries)).get(host, HostRecord()), _orders(orders)
+
+    def read_orders(self) -> Orders:
+        return _orders(self._etcd.read_prefix(_ALL)[0])
+
     def read_all(self) -> dict[str, HostRecord]:
         entries, _ = self._etcd.read_prefix(_HOSTS)
         return self._own(_apply({}, map(Change, entries)))
@@ -69,8 +86,12 @@ class Store:
     def pulse(self) -> None:
         self._etcd.transact([], [put(f"{_ROOT}pulse", b"")])
 
-    def read_switch(self) -> Switch:
-        return self._read_switch()[0]
+    def set_pace(self, pace: Pace) -> None:
+        self._etcd.transact([], [put(_PACE, msgspec.json.encode(pace))])
+
+    def allow(self, timeout_s: float) -> None:
+        """For each call from now on."""
+        self._etcd.timeout_s = timeout_s
 
     def offer_switch(self, switch: Switch) -> Switch:
         """Write it unless etcd has a later one. Returns the latest."""
@@ -87,8 +108,8 @@ class Store:
             return entries[0].lease == lease
         return self._etcd.transact([written_at(key, 0)], [put(key, b"", lease)])
 
-    def grant_lease(self) -> int:
-        return self._etcd.grant_lease(LEASE_S)
+    def grant_lease(self, seconds: int) -> int:
+        return self._etcd.grant_lease(seconds)
 
     def renew_lease(self, lease: int) -> bool:
         return self._etcd.renew_lease(lease)
@@ -142,6 +163,11 @@ def share_switch(board: Switchboard, store: Store) -> None:
     board.adopt(store.offer_switch(board.switch))
 
 
+def _orders(entries: Iterable[Entry]) -> Orders:
+    values = {entry.key.decode().removeprefix(_ALL): msgspec.json.decode(entry.value) for entry in entries}
+    return msgspec.convert(values, Orders)
+
+
 def _terms_key(host: str) -> str:
     return f"{_HOSTS}{host}/terms"
 
@@ -170,7 +196,7 @@ def _with_part(record: HostRecord, part: str, entry: Entry | None) -> HostRecord
     if part == "lease":
         return replace(record, lease=entry.lease if entry else 0)
     if part == "terms":
-        terms = msgspec.json.decode(entry.value, type=DatedTerms) if entry else None
+        terms = msgspec.json.decode(entry.value, type=Terms) if entry else None
         return replace(record, terms=terms, revision=entry.mod_revision if entry else 0)
     verdicts = tuple(verdict for verdict in record.verdicts if part != f"verdicts/{verdict.id}")
     if entry and part.startswith("verdicts/"):

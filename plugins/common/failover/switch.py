@@ -24,11 +24,6 @@ class Switch(Struct, frozen=True):
     format: int = 1
 
 
-class DatedTerms(Terms, frozen=True):
-    serial: int | None = None
-    """Of the last switch that the guard knew. None from a release that cannot pause, and so keeps its promises."""
-
-
 class SwitchNotes(Struct, frozen=True):
     format: int = 1
     switch: Switch = field(default_factory=Switch)
@@ -76,7 +71,7 @@ class Switchboard:
 
     def doubts(self, terms: Terms) -> bool:
         """Whether the guard may have stopped promising what these terms say."""
-        return isinstance(terms, DatedTerms) and terms.serial is not None and terms.serial < self._notes.released
+        return terms.serial < self._notes.released
 
 
 def announce(switch: Switch) -> None:

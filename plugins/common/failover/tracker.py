@@ -1,5 +1,6 @@
 """The starts on a guard's host, and what the scheduler says of each."""
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -13,6 +14,9 @@ from .guard_notes import GuardNotes, Tracked
 from .old_copies import OldCopies
 from .standby import Standby
 from .watchers import Watchers
+
+_SETTLE_S = 1
+"""A start shows in the scheduler's folder a moment before its process can be read."""
 
 
 class Tracker:
@@ -32,6 +36,14 @@ class Tracker:
         self._notes, self._lock, self._now = notes, lock, now
         self._worker, self._fence, self._watcher = worker, fence, watcher
         self._old_copies, self._standby, self._ask_after_s = old_copies, standby, ask_after_s
+        self._glance: object = None
+        self._changed_s = -math.inf
+
+    def may_have_changed(self) -> bool:
+        """Far cheaper than `refresh`. It can miss the end of a start."""
+        if (glance := self._worker.glance()) != self._glance:
+            self._glance, self._changed_s = glance, self._now()
+        return self._now() < self._changed_s + _SETTLE_S
 
     def refresh(self) -> None:
         """Take in the starts that are here now. The caller holds the lock."""
@@ -48,9 +60,11 @@ class Tracker:
             if key not in tracked and job.frozen:
                 self._fence.thaw(job.start)
         self._notes.tracked = tracked
+        self._notes.edition += 1
 
     def has_questions(self) -> bool:
-        return any(not job.ask_at_s and not job.killed for job in self._notes.tracked.values())
+        now_s = self._now()
+        return any(now_s >= job.ask_at_s and not job.killed for job in self._notes.tracked.values())
 
     def learn(self) -> None:
         """Ask which new jobs can be requeued. Owners can change that, so ask again each time a job's age doubles."""
@@ -71,6 +85,7 @@ class Tracker:
                 self._standby.ask()  # without etcd, this is how a guard hears of a pause before it ends an old copy
         finally:
             with self._lock:
+                self._notes.edition += 1
                 if any(run.elsewhere for run in runs.values()):
                     self.refresh()  # a start that has ended meanwhile is no old copy
                 for job in (job for job in due if job.start.key in self._notes.tracked):

@@ -40,6 +40,7 @@ from .watcher import Watcher
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4
 _SHARE_S = 1
+_PACE_S = 2
 _LATELY_S = 120
 _REPAIR_S = 5
 
@@ -178,7 +179,8 @@ def _start_failover(
         Loop("follow what the scheduler does", partial(observer.follow, roster.record), FOLLOW_S).start()
     if command := shlex.split(config.failover.power_command):
         Loop("ask for power states", PowerCheck(command, roster, lambda host: agenda.add([host])).step, 0.2).start()
-    for loop in (sharing, pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
+    pacing = Loop("set the guards' pace", partial(watcher.set_pace, config.failover.max_renewals), _PACE_S)
+    for loop in (sharing, pulsing, pacing, holding, barring, Loop("follow etcd", follow, 0.1)):
         loop.start()
     threading.Thread(target=agenda.run, daemon=True).start()
     return {

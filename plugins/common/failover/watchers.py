@@ -25,13 +25,13 @@ class Watchers:
         self.unprobed = tuple(self.by_name)
         """Those whose probe has not reached this host yet."""
 
-    def acknowledge(self, host: str) -> tuple[Verdict, ...]:
+    def acknowledge(self, host: str, timeout_s: float) -> tuple[Verdict, ...]:
         """Any of them could write a verdict, so each must restart its wait, or be down."""
         verdicts: list[Verdict] = []
         refusal: Refused | None = None
         for watcher in self.by_name.values():
             try:
-                verdicts += watcher.acknowledge(host)
+                verdicts += watcher.acknowledge(host, timeout_s)
             except Refused as error:
                 refusal = refusal if isinstance(refusal, KeysRefused) else error
         if refusal:

@@ -1,5 +1,6 @@
 """The facts that guard, watcher and scheduler exchange."""
 
+import math
 from enum import Enum
 
 from msgspec import Struct
@@ -82,6 +83,31 @@ class Waits(Struct, frozen=True):
         return self.default_s if job is None else self.by_job_s.get(job, self.default_s)
 
 
+class Pace(Struct, frozen=True):
+    """How often a guard renews, and the timers that follow from that."""
+
+    renew_s: float = 0.4
+
+    @property
+    def lease_s(self) -> int:
+        """It outlasts one lost renewal and an election in etcd. No wait is shorter."""
+        return math.ceil(2 * self.renew_s + 1)
+
+    @property
+    def overdue_s(self) -> float:
+        """After this long without etcd, the guard calls the watcher."""
+        return self.renew_s + max(0.4, self.renew_s / 2)
+
+    @property
+    def timeout_s(self) -> float:
+        """For a call to etcd or the watcher. A large cluster that hurried would swamp them with handshakes."""
+        return max(0.6, self.renew_s / 2)
+
+    @property
+    def retry_s(self) -> float:
+        return self.renew_s / 4
+
+
 class Terms(Struct, frozen=True):
     """What a guard publishes. The watcher takes its waits from here, so hosts need share no clock and no config."""
 
@@ -94,6 +120,10 @@ class Terms(Struct, frozen=True):
     observe: bool = False
     unprobed: tuple[str, ...] = ()
     """The watchers whose probe has never reached it. Silence tells them nothing."""
+    serial: int = 0
+    """Of the last `pause` or `unpause` that the guard knew of."""
+    pace: Pace = Pace()
+    """The lease that these terms were published with has its length."""
 
 
 class Stage(str, Enum):

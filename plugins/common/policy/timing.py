@@ -2,10 +2,10 @@
 
 With a worker's last confirmed renewal sent at 0, and a wait of W:
 
-    RENEW_S              the latest that the fault can have happened
-    LEASE_S              the earliest that etcd drops the lease
+    renew_s              the latest that the fault can have happened
+    lease_s              the earliest that etcd drops the lease
     W - FREEZE_LEAD_S    the guard freezes the job
-    W + RENEW_S          the earliest that the watcher's last probe leaves; the verdict follows if it is not answered
+    W + renew_s          the earliest that the watcher's last probe leaves; the verdict follows if it is not answered
 
 So the job is frozen before the verdict, and a cut shorter than W heals before the last probe.
 """
@@ -14,11 +14,17 @@ import math
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .records import Run, Waits
+from .records import Pace, Run, Waits
 
-LEASE_S = 2
-RENEW_S = 0.3
+QUICKEST = Pace()
+SLOWEST = Pace(8)
+"""Its lease is still under BLIND_WAIT_S, and so under any scheduler's timer."""
+LEASE_S = QUICKEST.lease_s
+_PACE_STEP_S = 0.5
+_SHRINKAGE = 0.8
+"""A new pace costs each guard two writes, so a cluster must shrink this far to get a quicker one."""
 FREEZE_LEAD_S = 0.2
 CLOCK_DRIFT = 0.001
 """NTP slews each of two clocks by 500 ppm at most."""
@@ -29,7 +35,8 @@ SHORTEST_TIMER_S = 30
 BLIND_WAIT_S = SHORTEST_TIMER_S * TIMER_SHARE
 """Ahead of any scheduler's timer, for a job whose own the guard may not know."""
 HEADROOM = 1.1
-"""A growing wait is published this much too long, so that it need not be rewritten at each renewal."""
+_HEADROOM_RENEWALS = 8
+"""A growing wait is published for an age that is a tenth or this many renewals ahead, to save rewriting it."""
 RECOVERY_OVERHEAD_S = 2
 """What a recovery can take beyond the wait, given a free slot: the renewal, the expiry, and one scheduling pass."""
 _REPORT_LAG_S = 15
@@ -50,6 +57,21 @@ class Limits(Struct, frozen=True):
     flap_wait_s: float = 60
     max_flap_wait_s: float = 3600
     max_lost_hosts: int = 4
+    pace: Pace = QUICKEST
+
+    def at(self, pace: Pace) -> "Limits":
+        return replace(self, min_wait_s=max(self.min_wait_s, pace.lease_s), pace=pace)
+
+
+def pace_for(workers: int, max_renewals: int, current: Pace = QUICKEST) -> Pace:
+    """The quickest at which these workers make no more than `max_renewals` a second, as far as SLOWEST allows."""
+
+    def needed_s(count: float) -> float:
+        exact_s = count / max_renewals
+        stepped_s = min(math.ceil(exact_s / _PACE_STEP_S) * _PACE_STEP_S, SLOWEST.renew_s)
+        return QUICKEST.renew_s if exact_s <= QUICKEST.renew_s else stepped_s
+
+    return Pace(max(needed_s(workers), min(current.renew_s, needed_s(workers / _SHRINKAGE))))
 
 
 def job_wait_s(age_s: float, timer_s: float, limits: Limits, lost_after_s: float | None = None) -> float:
@@ -58,16 +80,14 @@ def job_wait_s(age_s: float, timer_s: float, limits: Limits, lost_after_s: float
 
 
 def longest_wait_s(timer_s: float, limits: Limits) -> float:
-    return max(LEASE_S, min(limits.max_wait_s, timer_s * TIMER_SHARE))
+    return max(limits.pace.lease_s, min(limits.max_wait_s, timer_s * TIMER_SHARE))
 
 
-def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits, headroom: float = 1) -> Waits:
+def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits) -> Waits:
     """The waits for these jobs. None stands for a job that the scheduler has not vouched for: it gets no wait."""
     movable = {job: run for job, run in runs.items() if run and not run.pinned}
     pinned: dict[str, float | None] = {job: None for job in runs if job not in movable}
-    waits = {
-        job: job_wait_s(run.age_s * headroom, run.timer_s, limits, run.lost_after_s) for job, run in movable.items()
-    }
+    waits = {job: job_wait_s(run.age_s, run.timer_s, limits, run.lost_after_s) for job, run in movable.items()}
     if not whole_host:
         return Waits(limits.min_wait_s, pinned | {job: s for job, s in waits.items() if s != limits.min_wait_s})
     if pinned:
@@ -79,7 +99,11 @@ def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits
 def next_waits(published: Waits | None, runs: Mapping[str, Run | None], whole_host: bool, limits: Limits) -> Waits:
     """The published waits while they are good enough, and else new ones."""
     exact = draft_waits(runs, whole_host, limits)
-    roomy = draft_waits(runs, whole_host, limits, HEADROOM)
+    ahead_s = _HEADROOM_RENEWALS * limits.pace.renew_s
+    older = {
+        job: run and replace(run, age_s=max(run.age_s * HEADROOM, run.age_s + ahead_s)) for job, run in runs.items()
+    }
+    roomy = draft_waits(older, whole_host, limits)
     if published and all(
         _between(exact.of(job), published.of(job), roomy.of(job)) for job in (None, *runs, *published.by_job_s)
     ):
@@ -127,19 +151,19 @@ class GuardClock(Struct, frozen=True):
 
     def refused(self, sent_s: float, now_s: float) -> "GuardClock":
         """No watcher runs, and one that starts waits afresh. That thaws nothing: the last one may have decided."""
-        ended_s = now_s if now_s - self.restarted_s >= LEASE_S - RENEW_S else self.lapse_ended_s
+        ended_s = now_s if now_s - self.restarted_s >= LEASE_S - QUICKEST.renew_s else self.lapse_ended_s
         return GuardClock(max(self.restarted_s, sent_s), self.silence_s(now_s), now_s, ended_s)
 
 
-def call_interval_s(promises: Iterable[Waits]) -> float:
+def call_interval_s(promises: Iterable[Waits], pace: Pace) -> float:
     """Without etcd every guard calls the watcher, so each does it only as often as its waits need."""
     waits_s = (wait_s for waits in promises for wait_s in (waits.default_s, *waits.by_job_s.values()) if wait_s)
-    return min(waits_s, default=0) / 12
+    return max(pace.renew_s, min(waits_s, default=0) / 12)
 
 
-def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float) -> float:
+def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float, pace: Pace) -> float:
     """On the watcher's clock, a time that is after the guard's clock restarted and after the fault."""
-    return max(lease_gone_s - LEASE_S, last_call_s, watcher_started_s) + RENEW_S
+    return max(lease_gone_s - pace.lease_s, last_call_s, watcher_started_s) + pace.renew_s
 
 
 def brake_is_on(silent_hosts: int, all_hosts: int) -> bool:
