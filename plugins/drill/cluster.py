@@ -36,10 +36,11 @@ class Cluster(ABC):
         cpus: int = 2,
         extra: str = "",
         lease_hosts: Sequence[str] = LEASE_HOSTS,
+        other_hosts: Sequence[str] = (),
     ) -> None:
         self.cpus, self.extra, self.lease_hosts = cpus, extra, lease_hosts
         names = [f"n{number}" for number in range(1, workers + 1)]
-        self.lab = Lab(image, list(dict.fromkeys(["head", *lease_hosts, *names])))
+        self.lab = Lab(image, list(dict.fromkeys(["head", *lease_hosts, *names, *other_hosts])))
         self.hosts = self.lab.hosts
         self.head = self.hosts["head"]
         self.workers = [self.hosts[name] for name in names]

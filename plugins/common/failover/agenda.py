@@ -15,8 +15,8 @@ THREADS = 16
 class Agenda:
     """Attends each host when it is due, in one thread at a time, so that a slow one delays no other."""
 
-    def __init__(self, attend: Callable[[str], float]) -> None:
-        self._attend = attend
+    def __init__(self, attend: Callable[[str], float], threads: int = THREADS) -> None:
+        self._attend, self._threads = attend, threads
         self._trouble = Trouble("attend to a worker")
         self._changed = threading.Condition()
         self._heap: list[tuple[float, str]] = []
@@ -33,7 +33,7 @@ class Agenda:
                     self._changed.notify()
 
     def run(self) -> None:
-        with ThreadPoolExecutor(THREADS) as pool, self._changed:
+        with ThreadPoolExecutor(self._threads) as pool, self._changed:
             while True:
                 while not self._heap or self._heap[0][0] > time.monotonic():
                     self._changed.wait(self._heap[0][0] - time.monotonic() if self._heap else None)

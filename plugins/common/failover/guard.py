@@ -30,7 +30,7 @@ from .watchers import Watchers
 
 LOOK_S = 0.3
 """How often a guard looks for new starts. A job that is over sooner costs the scheduler no query."""
-_SURVEY_S = 3.0
+_SURVEY_S = 5.0
 _REFREEZE_S = 1.0
 _RERELEASE_S = 5.0
 
@@ -54,7 +54,7 @@ class Guard:
         self._worker, self._fence, self._store = worker, fence, store
         notes, lock = self._notes, self._lock = notebook.load(), threading.Lock()
         self._save = partial(notebook.try_to_save, notes)
-        self._survey_s = self._refreeze_s = 0.0
+        self._surveyed_s = self._saved_s = self._leeway_s = self._refreeze_s = 0.0
         self._rerelease_s = 0.0
         self._released: set[str] = set()
         self.lease = Lease(
@@ -93,11 +93,16 @@ class Guard:
 
     def look(self) -> float:
         """As `enforce`, which it leaves out while that would find nothing to do."""
-        if not self.tracker.may_have_changed() and self.is_at_rest() and self._now() < self._survey_s:
+        now_s = self._now()
+        if not self.tracker.may_have_changed() and self.is_at_rest() and now_s < self._surveyed_s + _SURVEY_S:
+            # Often enough that a guard which crashes is back before the saved clock would freeze a job.
+            if now_s >= self._saved_s + self._leeway_s / 3:
+                with self._lock:
+                    self._save()
+                self._saved_s = now_s
             return self.lease.fresh_for_s()
-        next_s = self.enforce()
-        # Often enough that a guard which crashes is back before the saved clock would freeze a job.
-        self._survey_s = self._now() + min(_SURVEY_S, next_s / 3)
+        next_s = self._leeway_s = self.enforce()
+        self._surveyed_s = self._saved_s = now_s
         return min(next_s, fresh_s) if (fresh_s := self.lease.fresh_for_s()) > 0 else next_s
 
     def enforce(self) -> float:

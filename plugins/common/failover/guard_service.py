@@ -19,7 +19,7 @@ from .guard import LOOK_S, Guard
 from .guard_loops import GuardLoops
 from .guard_notes import GuardNotes
 from .loops import Loop, catch_stop_signals
-from .notebook import Notebook
+from .notebook import Scratchpad
 from .processes import uptime_s
 from .store import open_store
 from .watchers import Watchers
@@ -41,10 +41,10 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         observe=setup.config.observe,
         boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         worker=worker,
-        fence=Fence(Notebook(RUN_DIR / "fence.json", Pens)),
+        fence=Fence(Scratchpad(RUN_DIR / "fence.json", Pens)),
         store=open_store(setup, QUICKEST.timeout_s, connections=2),
         watcher=watchers,
-        notebook=Notebook(RUN_DIR / "guard.json", GuardNotes),
+        notebook=Scratchpad(RUN_DIR / "guard.json", GuardNotes),
         now=uptime_s,
         ask_after_s=LOOK_S if failover.enabled else _UNHURRIED_S,
     )

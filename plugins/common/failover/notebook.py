@@ -1,6 +1,7 @@
 """A small record that outlives the process that keeps it."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -42,3 +43,13 @@ class Notebook(Generic[Notes]):
             if not self._failing:
                 audit.record("trouble", f"cannot write {self._path}: {error.strerror}", logging.WARNING)
             self._failing = True
+
+
+class Scratchpad(Notebook[Notes]):
+    """For notes of this boot that one thread at a time writes often. It skips what makes a write outlast a crash."""
+
+    def save(self, notes: Notes) -> None:
+        draft = f"{self._path}.draft"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(notes))
+        os.replace(draft, self._path)
