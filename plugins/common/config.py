@@ -39,7 +39,7 @@ class Failover(Struct, frozen=True):
     min_wait: Seconds = Seconds(2)
     max_wait: Seconds = Seconds(180)
     wait_fraction: float = 0.1
-    max_renewals: int = 1000
+    max_renewals: int | None = None
     flap_wait: Seconds = Seconds(60)
     max_flap_wait: Seconds = Seconds(3600)
     max_lost_hosts: int = 4
@@ -232,7 +232,7 @@ def _check_waits(failover: Failover) -> None:
         raise BadValue("failover.min_wait", f"a lease takes {LEASE_S} s to expire. Set {LEASE_S}s or more")
     if failover.max_wait < failover.min_wait:
         raise BadValue("failover.max_wait", f"is under min_wait. Raise it to {failover.min_wait:g}s or more")
-    if failover.max_renewals < 1:
+    if failover.max_renewals is not None and failover.max_renewals < 1:
         raise BadValue("failover.max_renewals", "is how many a second etcd is to take. Write a number such as 1000")
     if not 0 <= failover.wait_fraction <= 1:
         raise BadValue("failover.wait_fraction", "is a share of the run time. Write a number from 0 to 1, such as 0.1")

@@ -46,7 +46,7 @@ MEANINGS = {
     "failover.min_wait": "The shortest that a job waits for its silent worker; at least `2s`",
     "failover.max_wait": "The longest wait. No wait passes 60% of the scheduler's own timer",
     "failover.wait_fraction": "The share of its run time that a job waits, from 0 to 1",
-    "failover.max_renewals": "A second, by all workers together. See [large clusters](failover.md#large-clusters)",
+    "failover.max_renewals": "Each second, by all workers. Unset, it [follows the cores](failover.md#large-clusters)",
     "failover.flap_wait": "How long a host that is lost again stays out at first",
     "failover.max_flap_wait": "How long it stays out at most",
     "failover.max_lost_hosts": "A job is held once this many different hosts were lost under it",

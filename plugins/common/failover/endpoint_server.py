@@ -11,13 +11,15 @@ from typing import Any
 import msgspec
 
 from ..errors import NoAnswer
+from ..policy.timing import SLOWEST
 from .endpoint import Request
 
 Route = Callable[[Request, str], object]
 """Takes the request and the caller's address."""
 
 _HANDSHAKE_S = 2
-_IDLE_S = 5
+_IDLE_S = SLOWEST.renew_s + 2
+"""Guards that call in place of renewing keep their connections."""
 _MAX_REQUEST_BYTES = 1_000_000
 
 

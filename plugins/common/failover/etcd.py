@@ -12,6 +12,8 @@ from .https import Server
 
 Reply = TypeVar("Reply")
 Clause = dict[str, Any]
+_NEED_LEADER = {"Grpc-Metadata-hasleader": "true"}
+"""A member with no leader then refuses at once. A call that timed out would cost a new connection."""
 
 
 class Entry(Struct, frozen=True):
@@ -93,7 +95,7 @@ class Etcd:
     """A call that fails raises NoAnswer, and the next call goes to the next member."""
 
     def __init__(self, urls: Sequence[str], context: ssl.SSLContext, timeout_s: float, connections: int = 1) -> None:
-        self._members = [Server(url, context, timeout_s, connections) for url in urls]
+        self._members = [Server(url, context, timeout_s, connections, _NEED_LEADER) for url in urls]
         self._current = 0
         self.timeout_s = timeout_s
 

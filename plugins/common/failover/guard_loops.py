@@ -22,16 +22,16 @@ class GuardLoops:
         def renew_s() -> float:
             return lease.pace.renew_s
 
-        def retry_s() -> float:
-            return lease.pace.retry_s
+        def recall_s() -> float:
+            return lease.pace.retry_s()
 
         def unless_at_rest(period_s: Callable[[], float]) -> Timer:
             return lambda: _IDLE_S if self._at_rest else period_s()
 
         self.fencing = loop("freeze or thaw", self._look, look_s, urgent=True)
-        self.renewing = loop("renew the lease", self._renew, renew_s, retry_s, urgent=True)
-        self._calling = loop("reach the watcher", self._call, unless_at_rest(renew_s), retry_s, urgent=True)
-        self._listening = loop("hear of a pause", self._listen, unless_at_rest(lambda: max(1, 2 * renew_s())))
+        self.renewing = loop("renew the lease", self._renew, _IDLE_S, lease.retry_s, urgent=True)
+        self._calling = loop("reach the watcher", self._call, unless_at_rest(renew_s), recall_s, urgent=True)
+        self._listening = loop("hear of a pause", self._listen, unless_at_rest(lambda: 3 * renew_s()))
         self._chores = loop("clean up", guard.do_chores, unless_at_rest(lambda: 1))
         self._learning = loop("learn about new jobs", self._learn, _IDLE_S)
         self._arming = loop("arm", lease.introduce, lambda: _IDLE_S if lease.introduced else max(1, renew_s()))
@@ -70,7 +70,7 @@ class GuardLoops:
 
     def _listen(self) -> None:
         if not self._guard.lease.is_fresh():
-            self._guard.standby.listen()
+            self._guard.standby.listen_to_watcher()
 
     def _learn(self) -> None:
         self._guard.tracker.learn()

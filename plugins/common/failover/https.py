@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
@@ -12,10 +12,17 @@ from ..errors import KeysRefused, NoAnswer, Refused
 
 
 class Server:
-    def __init__(self, url: str, context: ssl.SSLContext, timeout_s: float, connections: int = 1) -> None:
+    def __init__(
+        self,
+        url: str,
+        context: ssl.SSLContext,
+        timeout_s: float,
+        connections: int = 1,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         self.url = url
         self._pool = urllib3.connection_from_url(
-            url, ssl_context=context, timeout=timeout_s, retries=False, maxsize=connections
+            url, ssl_context=context, timeout=timeout_s, retries=False, maxsize=connections, headers=headers
         )
 
     def post(self, path: str, body: object, timeout_s: float | None = None) -> bytes:

@@ -21,6 +21,7 @@ from .watchers import Watchers
 _DOUBT_AFTER_S = 15
 """After a silence this long, the scheduler's own timer may have requeued a job."""
 _DISARM_AFTER_S = 10
+_MEMBERS = 3
 _IDENTIFY_WITHIN_S = 60
 NO_FREEZER = "it has no cgroup freezer. Mount cgroup v2 (Linux 5.2 or later) or the v1 freezer, and restart mulligan"
 UNREACHED = "the watcher has not reached its scheduler daemon yet. Start both, and open the firewall between them"
@@ -48,7 +49,7 @@ class Lease:
         self._notes, self._lock, self._save, self._now = notes, lock, save, now
         self._limits, self._observe, self._boot_id = limits, observe, boot_id
         self._worker, self._fence, self._store, self._watcher = worker, fence, store, watcher
-        self._id = self._drafted = 0
+        self._id = self._drafted = self._failures = 0
         self._granted = self._ordered = Pace()
         """The pace that the lease was granted for, and the one that the watcher asks for."""
         self._phase_s = zlib.crc32(boot_id.encode()) / 1000
@@ -61,6 +62,11 @@ class Lease:
     @property
     def pace(self) -> Pace:
         return self._notes.pace
+
+    def retry_s(self) -> float:
+        """Once each member has failed and the watcher stands in, haste would only prolong etcd's outage."""
+        stands_in = self._notes.clock.restarted_s > self._renewed_s
+        return self._notes.pace.retry_s(hurried=self._failures <= _MEMBERS or not stands_in)
 
     def fresh_for_s(self) -> float:
         return self._renewed_s + self._notes.pace.overdue_s - self._now()
@@ -91,7 +97,7 @@ class Lease:
         host = self._notes.host
         if not host:
             return self._notes.pace.renew_s
-        sent_s = self._now()
+        sent_s, self._failures = self._now(), self._failures + 1
         held = self._id and self._store.renew_lease(self._id)
         known = self._record if held else None
         revision = (known or self._read(host)).revision
@@ -101,13 +107,13 @@ class Lease:
         with self._lock:
             terms, self._drafted = self._draft_terms(published), self._notes.edition
         if terms != published and not self._publish(host, terms, revision, sent_s):
-            return self._notes.pace.retry_s
+            return self.retry_s()
         # Some etcd releases renew a lease that they have revoked, so only this read counts.
         record, self._record = self._read(host), None
         if record.lease != self._id or record.terms != terms:
-            return self._notes.pace.retry_s
+            return self.retry_s()
         with self._lock:
-            self._record, self._renewed_s = record, sent_s
+            self._record, self._renewed_s, self._failures = record, sent_s, 0
             self._notes.promises = self._notes.promises if terms.unarmed else [terms.waits]
             self._confirm(sent_s, record.verdicts)  # under the old promises, which may have frozen a job
             if terms.unarmed:

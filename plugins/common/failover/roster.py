@@ -13,6 +13,8 @@ from ..policy.timing import FLAPS_FORGOTTEN_S, TOGETHER_S, brake_is_on, silent_s
 from .notebook import Notebook
 
 NEVER = math.inf
+PROBE_AFTER_S = 1.0
+"""A guard that calls in place of renewing needs no probe."""
 _LOSSES_FORGOTTEN_S = 7 * 86400
 
 
@@ -148,7 +150,9 @@ class Roster:
 
     def brake_is_on(self, silence: Silence) -> bool:
         with self._lock:
-            silent = (other for other in self._silences.values() if other.witnessed and other.probing_since_s < NEVER)
+            # Not only those that have missed a probe: it takes seconds to probe a thousand.
+            overdue_s = self._now() - PROBE_AFTER_S
+            silent = (other for other in self._silences.values() if other.witnessed and other.since_s <= overdue_s)
             together = sum(abs(other.since_s - silence.since_s) <= TOGETHER_S for other in silent)
             return brake_is_on(together, len(self._hosts) - len(self._silences) + together)
 

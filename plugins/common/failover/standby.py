@@ -30,12 +30,16 @@ class Standby:
         return self._notes.switch.paused
 
     def listen(self) -> None:
-        """Each renewal brings the switch too, and publishes what it does. Without etcd, the watchers are told."""
+        """Now. Each renewal brings the switch too, and publishes what it does to the terms."""
         try:
             self._adopt(self._store.read_orders().switch)
         except NoAnswer:
-            if self._notes.tracked and self.ask() and self._notes.promises and not self._lease.is_fresh():
-                self._lease.release()
+            self.listen_to_watcher()
+
+    def listen_to_watcher(self) -> None:
+        """Without etcd, the watchers are told what a pause does to the terms."""
+        if self._notes.tracked and self.ask() and self._notes.promises and not self._lease.is_fresh():
+            self._lease.release()
 
     def ask(self) -> bool:
         """Whether mulligan is paused: by the watcher's word or, failing that, by the last that was heard."""

@@ -16,12 +16,10 @@ from ..policy.verdicts import Leave, Move, judge_death, judge_silence
 from ..scheduler import Queue
 from .follow_up import FollowUp, announce_loss
 from .probe import Answer, Prober
-from .roster import NEVER, Reboot, Roster, Silence
+from .roster import NEVER, PROBE_AFTER_S, Reboot, Roster, Silence
 from .store import Store
 from .switch import Switchboard
 
-_PROBE_AFTER_S = 1.0
-"""A guard that calls in place of renewing needs no probe."""
 _LEAST_PROBING_S = 0.3
 """So that a slow answer is heard, even when the watcher was late to begin."""
 _BRAKE_SAID_S = 600
@@ -139,7 +137,7 @@ class Watcher:
     def _watch(self, name: str, silence: Silence) -> float:
         terms, probed_s = silence.record.terms, self._now()
         assert terms
-        if (early_s := silence.since_s + _PROBE_AFTER_S - probed_s) > 0:
+        if (early_s := silence.since_s + PROBE_AFTER_S - probed_s) > 0:
             return early_s
         if self._prober.probe(name, terms.address, terms.port) is not Answer.NONE:
             if self._roster.note_answer(name, silence):
@@ -184,7 +182,7 @@ class Watcher:
         else:
             verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits, brake)
         # A job can still be sent to a dead host, and one that pins a host can end.
-        look_at_s = silence_s + min(max(silence_s / 10, 0.5), 30)
+        look_at_s = silence_s + min(max(silence_s / (1 if brake else 10), 0.5), 30)
         if isinstance(verdict, Leave):
             if scene.runs:
                 _say(name, silence, verdict.reason + (" (many hosts are silent at once)" if brake else ""))

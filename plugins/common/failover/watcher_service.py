@@ -1,6 +1,7 @@
 """Runs the watcher as a process."""
 
 import logging
+import os
 import shlex
 import threading
 import time
@@ -18,6 +19,7 @@ from ..history.desk import Desk
 from ..keys import Keys
 from ..paths import STATE_DIR
 from ..policy.records import Run
+from ..policy.timing import default_max_renewals
 from ..query_limit import QueryLimit
 from ..roles import controller_name, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
@@ -179,8 +181,10 @@ def _start_failover(
         Loop("follow what the scheduler does", partial(observer.follow, roster.record), FOLLOW_S).start()
     if command := shlex.split(config.failover.power_command):
         Loop("ask for power states", PowerCheck(command, roster, lambda host: agenda.add([host])).step, 0.2).start()
-    pacing = Loop("set the guards' pace", partial(watcher.set_pace, config.failover.max_renewals), _PACE_S)
-    for loop in (sharing, pulsing, pacing, holding, barring, Loop("follow etcd", follow, 0.1)):
+    if name == config.controller:  # the others may have other cores
+        max_renewals = config.failover.max_renewals or default_max_renewals(os.cpu_count() or 1)
+        Loop("set the guards' pace", partial(watcher.set_pace, max_renewals), _PACE_S).start()
+    for loop in (sharing, pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
         loop.start()
     threading.Thread(target=agenda.run, daemon=True).start()
     return {

@@ -103,9 +103,8 @@ class Pace(Struct, frozen=True):
         """For a call to etcd or the watcher. A large cluster that hurried would swamp them with handshakes."""
         return max(0.6, self.renew_s / 2)
 
-    @property
-    def retry_s(self) -> float:
-        return self.renew_s / 4
+    def retry_s(self, hurried: bool = True) -> float:
+        return self.renew_s * (0.25 if hurried else 1.5)
 
 
 class Terms(Struct, frozen=True):

@@ -63,6 +63,11 @@ class Limits(Struct, frozen=True):
         return replace(self, min_wait_s=max(self.min_wait_s, pace.lease_s), pace=pace)
 
 
+def default_max_renewals(cores: int) -> int:
+    """For lease hosts like the controller, an eighth of each. The watcher, one process, must be able to stand in."""
+    return min(250 * cores, 2000)
+
+
 def pace_for(workers: int, max_renewals: int, current: Pace = QUICKEST) -> Pace:
     """The quickest at which these workers make no more than `max_renewals` a second, as far as SLOWEST allows."""
 
