@@ -83,6 +83,7 @@ class Jobs(JobRules, frozen=True):
     retain_for: Seconds = Seconds(7 * 86400)
     retain_size: Bytes = Bytes(100 * 2**30)
     history_for: Seconds = Seconds(30 * 86400)
+    history_size: Bytes = Bytes(4 * 2**30)
 
 
 class Hosts(Struct, frozen=True):

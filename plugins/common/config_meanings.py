@@ -38,6 +38,7 @@ MEANINGS = {
     "jobs.retain_for": "How long a job's retained files are kept",
     "jobs.retain_size": "The most that one job may retain",
     "jobs.history_for": "How long `explain` remembers an attempt",
+    "jobs.history_size": "About the most disk that those attempts take. The users with the most lose their oldest",
     "failover.lease_hosts": "Three or five hosts that run etcd. With none there is no failover",
     "failover.etcd.endpoints": "The members of [your own etcd](#your-own-etcd), in place of `lease_hosts`",
     "failover.etcd.ca_file": "The authority that signed their certificates",

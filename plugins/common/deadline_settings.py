@@ -20,7 +20,7 @@ _MEANINGLESS = {
     "failover": "Deadline requeues the tasks of a stalled Worker by itself",
     **{f"jobs.{name}": _NO_RUNNER for name in ("scratch_dir", "retain_dir", "retain_for", "retain_size")},
     **dict.fromkeys(("slurm.lease", "condor.lease"), "mulligan leaves Deadline's timers alone"),
-    "jobs.history_for": "Deadline keeps a job's reports",
+    **dict.fromkeys(("jobs.history_for", "jobs.history_size"), "Deadline keeps a job's reports"),
     **{f"hosts.{name}": _NO_PROBE for name in ("mounts", "health_command", "probe_timeout", "probation")},
 }
 
