@@ -5,7 +5,6 @@ import shlex
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,12 @@ from ..common.alerts.printable import printable
 from ..common.errors import MulliganError, NoAnswer
 from ..common.history.records import JobView, Kept, Report, Story
 from ..common.policy.attributes import POLICIES
-from ..common.policy.job_ids import family_of
+from ..common.policy.job_ids import family_of, task_ranges
 from .jobs import OwnJobs, print_json
 
-_REPORT_LAG_S = 1
+_REPORT_LAG_S, _ASK_AGAIN_S = 1, 0.2
 _THEN = {"end": "the job ended", "restart": "restarted in place", "requeue": "queued again", "retain": "held", "": ""}
-_UNSEEN = "its end was not reported: its host failed, or mulligan did not run there"
+_UNSEEN = "its end has not been reported: it has only just ended, its host failed, or mulligan did not run there"
 
 
 def explain_jobs(folder: Path, job: str, as_json: bool) -> None:
@@ -53,30 +52,21 @@ def show_jobs(jobs: list[dict[str, Any]], troubles: list[str], as_json: bool) ->
 
 
 def _story(own: OwnJobs, views: dict[str, JobView]) -> Story:
-    id = next(iter(views)) if len(views) == 1 and not own.id.isdigit() else own.id
-    wanted = _range_of(id)
-    if len(views) == 1 and family_of(only := next(iter(views))) != family_of(id):
-        id = only  # an array's task, by the id that it has besides
-    for patient in (True, False):
-        story = own.story(family_of(id) if wanted else id)
-        last = {report.job: report for report in story.attempts}
-        running = {job for job, view in views.items() if view.state == "running"}
-        open_ = [r for job, r in last.items() if r.ended is None and job not in running]
-        if not (patient and (open_ or (not last and all(view.state == "finished" for view in views.values())))):
-            break
-        time.sleep(_REPORT_LAG_S)  # the end of a job that has just finished is still on its way
-    return Story([r for r in story.attempts if not wanted or _is_in(r.job, wanted)], story.files)
+    id = own.id
+    if len(views) == 1 and not task_ranges(id) and family_of(only := next(iter(views))) != id:
+        id = only  # as the scheduler names it: an array's task has an id besides
+    deadline_s = time.monotonic() + _REPORT_LAG_S
+    while _lags(story := own.story(id), views) and time.monotonic() < deadline_s:
+        time.sleep(_ASK_AGAIN_S)
+    return story
 
 
-def _range_of(id: str) -> list[list[int]]:
-    """The tasks that `7_[1-3,9]` names."""
-    return [[int(end) for end in part.split("-") if end] for part in re.findall(r"\d[\d-]*", id.partition("[")[2])]
-
-
-def _is_in(job: str, ranges: list[list[int]]) -> bool:
-    with suppress(ValueError):
-        return any(min(ends) <= int(job.partition("_")[2]) <= max(ends) for ends in ranges)
-    return False
+def _lags(story: Story, views: dict[str, JobView]) -> bool:
+    """The end of a job that has just finished may still be on its way."""
+    if not story.attempts:
+        return all(view.state == "finished" for view in views.values())
+    last = {report.job: report for report in story.attempts}
+    return any(r.ended is None and not (job in views and views[job].state == "running") for job, r in last.items())
 
 
 def _describe(

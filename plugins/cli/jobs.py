@@ -92,7 +92,7 @@ def resume_jobs(folder: Path, job: str, as_json: bool) -> None:
         raise MulliganError(f"Job {own.id} is not retained: it is {' or '.join(sorted(states))}.")
     ids, notes = {view.job for view in retained}, []
     with suppress(NoAnswer):
-        for kept in own.story(retained[0].job if len(ids) == 1 else re.split("[_.]", own.id)[0]).files:
+        for kept in own.story(retained[0].job if len(ids) == 1 else own.id).files:
             if kept.job in ids and kept.stage in ("removing", "removed"):
                 notes.append(f"The files of job {kept.job} were deleted for their age.")
             elif kept.job in ids and kept.stranded:

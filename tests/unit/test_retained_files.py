@@ -1,8 +1,7 @@
-"""The history's store, and the watcher's decisions about retained files."""
-
-import sqlite3
+"""The watcher's decisions about retained files."""
 
 import pytest
+from msgspec.structs import replace
 
 from mulligan.common.errors import NoAnswer
 from mulligan.common.history.keeper import Keeper
@@ -38,15 +37,19 @@ def scheduler():
 
 
 @pytest.fixture
-def chores_at(history, scheduler):
+def keeper(history, scheduler):
     keeper = Keeper(history, scheduler, retain_for_s=100, is_paused=lambda: False, now=lambda: scheduler.now_s + 10_000)
     keeper.note(SAVED, "n1")
+    return keeper
 
-    def chores_at(now_s, host="n1", done=True):
+
+@pytest.fixture
+def chores_at(keeper, scheduler):
+    def chores_at(now_s, host="n1", outcome="done"):
         scheduler.now_s = now_s
         keeper.sweep()
         chores = keeper.chores_for(host, {})
-        keeper.chores_for(host, {chore.key: done for chore in chores})
+        keeper.chores_for(host, {chore.key: outcome for chore in chores})
         return [(chore.user, chore.path, bool(chore.text)) for chore in chores]
 
     return chores_at
@@ -67,7 +70,7 @@ def test_files_that_a_job_needs_do_not_age_out(chores_at, scheduler, state):
 @pytest.mark.parametrize("state", ["finished", ""])
 def test_the_files_of_a_cancelled_job_go_from_a_host_that_reaches_them(chores_at, scheduler, state):
     scheduler.state = state
-    assert chores_at(1, "login", done=False) == [("ann", "/w/m", False)]
+    assert chores_at(1, "login", outcome="absent") == [("ann", "/w/m", False)]
     assert chores_at(2, "login") == []
     assert chores_at(3, "n2") == [("ann", "/w/m", False)]
     assert chores_at(4) == []
@@ -81,24 +84,47 @@ def test_a_failed_query_deletes_nothing(chores_at, scheduler):
     assert chores_at(501) == []
 
 
-def test_a_start_that_comes_late_or_twice_leaves_the_end(history):
-    start = Report("7_1", "n1", "ann", "ann", attempt=1, began=10)
-    history.add([start, SAVED, start], 0)
-    history.blame_host("7_1", range(1), "lost", 5)
-    assert history.story("7_1", "ann").attempts == history.story("7", None).attempts == [SAVED]
-    assert history.story("7_2", "ann").attempts == history.story("7", "bob").attempts == []
+def stages(history):
+    while history.prune(before_s=2**34, max_bytes=0):
+        pass
+    return [kept.stage for kept in history.files_of("7_1", "ann")]
 
 
-def test_pruning_keeps_what_is_recent(history):
-    history.add([Report(str(job), "n1", "ann", attempt=1) for job in range(6000)], now_s=100)
-    history.add([SAVED], now_s=200)
-    history.prune(before_s=150)
-    assert [history.story(job, None).attempts for job in ("0", "5999", "7")] == [[], [], [SAVED]]
+def test_files_that_their_host_fails_to_delete_keep_their_record_and_are_tried_daily(chores_at, scheduler, history):
+    scheduler.state = "finished"
+    assert chores_at(1, outcome="failed") == [("ann", "/w/m", False)]
+    assert (chores_at(3600), stages(history)) == ([], ["removing"])
+    assert (chores_at(90_000), stages(history)) == ([("ann", "/w/m", False)], [])
 
 
-def test_a_history_from_a_later_release_is_left_alone(tmp_path):
-    with sqlite3.connect(tmp_path / "db") as connection:
-        connection.execute("PRAGMA user_version = 99")
-    connection.close()
-    with pytest.raises(NoAnswer, match="newer mulligan"):
-        History(tmp_path / "db").story("1", None)
+def test_files_that_no_other_host_sees_wait_for_their_own_however_long(chores_at, scheduler, history):
+    scheduler.state = "finished"
+    tries = [chores_at(day * 86400, f"other{day}", "absent") for day in range(1, 60)]
+    assert (sum(map(len, tries)), stages(history)) == (8, ["removing"])
+    assert (chores_at(60 * 86400, outcome="absent"), stages(history)) == ([("ann", "/w/m", False)], [])
+
+
+def test_a_chore_that_a_clerk_took_and_lost_goes_to_another(keeper, chores_at, scheduler):
+    scheduler.state = "finished"
+    keeper.sweep()
+    assert keeper.chores_for("n1", {})
+    assert [chores_at(now_s, "n2") for now_s in (10, 700)] == [[], [("ann", "/w/m", False)]]
+
+
+def test_an_old_deletions_result_does_not_settle_files_saved_since(keeper, scheduler, history):
+    scheduler.state = "finished"
+    keeper.sweep()
+    (chore,) = keeper.chores_for("n1", {})
+    keeper.note(SAVED, "n2")
+    keeper.chores_for("n1", {chore.key: "done"})
+    assert stages(history) == ["kept"]
+
+
+def test_a_clerk_gets_more_chores_only_as_it_finishes_some(keeper, scheduler):
+    for task in range(200):
+        keeper.note(replace(SAVED, job=f"8_{task}"), "n1")
+    scheduler.state = "finished"
+    keeper.sweep()
+    first = keeper.chores_for("n1", {})
+    assert (len(first), keeper.chores_for("n1", {})) == (50, [])
+    assert len(keeper.chores_for("n1", {chore.key: "done" for chore in first[:3]})) == 3

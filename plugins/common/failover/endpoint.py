@@ -9,7 +9,7 @@ from msgspec import Struct
 from ..blame.records import Conviction, Hearing, Order, Step
 from ..config import Setup
 from ..errors import NoAnswer
-from ..history.records import Chore, Report
+from ..history.records import Outcome, Receipt, Report
 from ..keys import Keys
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Run, Verdict
@@ -25,7 +25,7 @@ class Request(Struct):
     jobs: Sequence[str] = ()
     owner: str = ""
     reports: Sequence[Report] = ()
-    results: dict[str, bool] = {}
+    results: dict[str, Outcome] = {}
     duplicate: Duplicate | None = None
     hearing: Hearing | None = None
     strikes: Sequence[Strike] = ()
@@ -78,9 +78,9 @@ class WatcherClient:
     def declare_lost(self, host: str) -> str:
         return self.call("/lost", Request(host), str, timeout_s=20)
 
-    def report(self, host: str, reports: Sequence[Report], results: dict[str, bool]) -> list[Chore]:
-        """`results` says by key which of the earlier chores are done."""
-        return self.call("/report", Request(host, reports=reports, results=results), list[Chore])
+    def report(self, host: str, reports: Sequence[Report], results: dict[str, Outcome]) -> Receipt:
+        """`results` says by key how earlier chores went."""
+        return self.call("/report", Request(host, reports=reports, results=results), Receipt)
 
     def relay(self, path: str, job: str, owner: str, schedd: str = "") -> bytes:
         """An owner's question, and the answer as it came."""

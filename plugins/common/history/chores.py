@@ -1,19 +1,27 @@
 """What is done to users' files, each time in a process of that user. `python -m` of this module is that process."""
 
+from __future__ import annotations
+
 import os
 import pwd
 import stat
 import subprocess
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..runner.removal import remove
 
+if TYPE_CHECKING:  # each chore's process would pay for it
+    from .records import Outcome
+
 _LIMIT_S = 600
+_ABSENT = 3
+_OUTCOMES: dict[int, Outcome] = {0: "done", _ABSENT: "absent"}
 
 
-def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S) -> bool:
-    """Add `text` to a file or, with no text, delete `path`. False if it is not there, or if that failed."""
+def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S) -> Outcome:
+    """Add `text` to a file or, with no text, delete `path`."""
     with suppress(KeyError, OSError, ValueError, subprocess.TimeoutExpired):
         account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
         done = subprocess.run(
@@ -29,18 +37,22 @@ def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S)
             start_new_session=True,
             timeout=limit_s,
         )
-        return done.returncode == 0
-    return False
+        return _OUTCOMES.get(done.returncode, "failed")
+    return "failed"
 
 
-def _do(path: str, text: str) -> bool:
-    if not os.path.isabs(path) or not os.path.lexists(path):
-        return False
+def _do(path: str, text: str) -> int:
+    if not os.path.isabs(path):
+        return _ABSENT
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):  # any other, such as a stale mount's, leaves that unknown
+        return _ABSENT
     if not text:
-        return remove(path)
+        return 0 if remove(path) else 1
     file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW)
-    return stat.S_ISREG(os.fstat(file).st_mode) and os.write(file, os.fsencode(text)) > 0
+    return 0 if stat.S_ISREG(os.fstat(file).st_mode) and os.write(file, os.fsencode(text)) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(0 if _do(*os.fsdecode(sys.stdin.buffer.read()).split("\0", 1)) else 1)
+    sys.exit(_do(*os.fsdecode(sys.stdin.buffer.read()).split("\0", 1)))

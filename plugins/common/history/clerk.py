@@ -22,7 +22,7 @@ from ..failover.processes import read_process
 from ..failover.watchers import Watchers
 from ..policy.blame import Strike
 from ..runner.clerk_client import SOCKET
-from .records import Count, JobId, Name, Report, Text, Time
+from .records import Count, JobId, JobIds, Name, Report, Text, Time
 
 _CREDENTIALS = struct.Struct("3i")
 _MAX_BYTES = 16384
@@ -34,7 +34,7 @@ _MAX_OPEN = 20_000
 
 class _Question(msgspec.Struct):
     ask: str
-    job: JobId
+    job: JobIds
     owner: str = ""
     schedd: str = ""
 

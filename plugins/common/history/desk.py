@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from .. import audit
@@ -26,10 +27,14 @@ from ..query_limit import QueryLimit
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
 from .keeper import Keeper
-from .records import Chore, Errand, Report, Story
+from .pace import Census
+from .records import Errand, Receipt, Report
 from .store import History
 
-_SWEEP_S = 15
+_HURRY_S = 0.25
+_SWEEP_S, _LONGEST_SWEEP_S = 15, 600
+_REST_PER_WORK = 50
+_PRUNE_S, _BETWEEN_PIECES_S = 60, 0.01
 
 
 class Desk:
@@ -39,14 +44,15 @@ class Desk:
         self._history = History(STATE_DIR / "history.db")
         self._keeper = Keeper(self._history, jobs, config.jobs.retain_for, is_paused)
         self._bench = Bench(config, jobs, self._history, self._plan, is_paused=is_paused)
-        self._hurrying = Loop("get requeued jobs going", self._hurry, 0.25, retry_s=2)
+        self._hurrying = Loop("get requeued jobs going", self._hurry, 60, retry_s=2)
+        self._census = Census()
         self._losses: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
         self._queries = QueryLimit()
 
     def start(self) -> dict[str, Route]:
         self._hurrying.start()
-        Loop("look after retained files", self._keeper.sweep, _SWEEP_S).start()
-        Loop("prune the history", lambda: self._history.prune(time.time() - self._settings.history_for), 3600).start()
+        Loop("look after retained files", self._sweep, _LONGEST_SWEEP_S, retry_s=_SWEEP_S).start()
+        Loop("prune the history", self._prune, _PRUNE_S).start()
         return {"/report": self._take, "/story": self._tell_story, "/job": self._describe, **self._bench.routes}
 
     def note_verdicts(self, verdicts: Iterable[Verdict]) -> None:
@@ -54,12 +60,13 @@ class Desk:
         for verdict in verdicts:
             if verdict.stage is Stage.DROPPED:
                 self._losses.put(verdict)
+                self._hurrying.wake()
 
     def note_duplicate(self, duplicate: Duplicate) -> None:
         earlier = range(duplicate.number or 0, duplicate.later.number)
         self._history.blame_host(duplicate.later.label, earlier, duplicate.text, time.time())
 
-    def _take(self, request: Request, _: str) -> list[Chore]:
+    def _take(self, request: Request, _: str) -> Receipt:
         now_s = time.time()
         ours = [report for report in request.reports if self._jobs.is_ours(report.schedd)]
         self._history.add((report for report in ours if report.attempt), now_s)
@@ -72,21 +79,22 @@ class Desk:
             if report.root or report.cleared:
                 self._keeper.note(report, request.host)
             # A runner that was killed outright may have run out of memory, which its owner's policy can retry.
-            if report.next in ("requeue", "retain") or (report.ended and report.code is None) or report.overtaken:
+            if report.is_urgent or (report.ended and report.code is None):
                 next_attempt = report.attempt + (report.blame == "job")
                 errand = Errand(report.job, report.owner, report.run, report.host, report.next, next_attempt, now_s)
                 overtaken = report.overtaken and not self._is_paused()  # putting back an ended job is a repair
                 self._plan(replace(errand, second_opinion=report.second_opinion, overtaken=overtaken))
             if report.spent:
                 raise_alert(_out_of_attempts(report))
-        return self._keeper.chores_for(request.host, request.results)
+        counts = self._census.count(request.host, bool(request.reports), time.monotonic())
+        return Receipt(self._keeper.chores_for(request.host, request.results), *counts)
 
     def _plan(self, errand: Errand) -> None:
         self._history.wake_errands(errand.job)
         self._history.plan(errand, errand.since_s)
         self._hurrying.wake()
 
-    def _tell_story(self, request: Request, _: str) -> Story:
+    def _tell_story(self, request: Request, _: str) -> Raw:
         return self._history.story(request.jobs[0], None if request.owner == "root" else request.owner)
 
     def _describe(self, request: Request, _: str) -> dict[str, object]:
@@ -101,7 +109,19 @@ class Desk:
             size = os.lstat(self._jobs.spool_file(job)).st_size
         return {"own": dict(view.standing.own), "spooled_bytes": size}
 
-    def _hurry(self) -> None:
+    def _sweep(self) -> float:
+        """Its work grows with the retained files, and can include a listing of the queue."""
+        began_s = time.monotonic()
+        self._keeper.sweep()
+        work_s = time.monotonic() - began_s
+        return max(_SWEEP_S - work_s, _REST_PER_WORK * work_s)
+
+    def _prune(self) -> float | None:
+        more = self._history.prune(time.time() - self._settings.history_for, int(self._settings.history_size))
+        return _BETWEEN_PIECES_S if more else None
+
+    def _hurry(self) -> float | None:
+        began_s = time.time()
         while not self._losses.empty():
             verdict = self._losses.get()
             for run in verdict.runs:
@@ -113,6 +133,9 @@ class Desk:
                 if errand.limit:
                     self._history.blame_limit(errand)
                 self._history.plan(errand, again_s and time.time() + again_s)
+        # Errands that fall due close together share their queries.
+        due_s = self._history.next_errand_s()
+        return None if due_s is None else max(due_s, began_s + _HURRY_S) - time.time()
 
     def keep(self, errand: Errand) -> None:
         self._history.plan(errand, 0)

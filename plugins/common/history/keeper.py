@@ -3,7 +3,9 @@
 import socket
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -11,14 +13,16 @@ from .. import audit
 from ..policy.attempts import WARN_AT_SHARE
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
-from .records import Chore, Kept, Report, Stage
+from .records import Chore, Kept, Outcome, Report, Stage
 from .store import History
 
 _HOSTS_TO_TRY = 8
 """The controller may not mount users' folders. The host that saved them is tried in any case."""
+_ANY_HOST = ""
+_DUE = ("warning", "removing")
 _CHORES_AT_ONCE = 50
 _ANSWER_S = 600
-_GIVE_UP_S = 7 * 86400
+_RETRY_S = 86400
 
 
 class Keeper:
@@ -32,8 +36,10 @@ class Keeper:
     ) -> None:
         self._history, self._jobs, self._retain_for_s, self._now = history, jobs, retain_for_s, now
         self._is_paused, self._lock = is_paused, threading.Lock()
-        self._due: dict[str, Kept] = {}
-        self._handed_out_s: dict[str, float] = {}
+        self._waiting: dict[str, dict[str, Kept]] = defaultdict(dict)
+        """By a host that may try, so that a clerk's call costs no more when much is due elsewhere."""
+        self._handed_out: dict[str, dict[str, Kept]] = defaultdict(dict)
+        self._not_before_s: dict[str, float] = {}
 
     def note(self, report: Report, sender: str, in_our_queue: bool = True) -> None:
         with self._lock:
@@ -42,6 +48,7 @@ class Keeper:
             for old in self._history.files_of(report.job, report.owner):
                 gone = settled_here and old.saved_on == sender if old.stranded else report.cleared
                 if gone and old.user == report.user:
+                    self._withdraw(old)
                     self._history.forget(old)
             if report.root:
                 place = (report.files, report.root, sender, report.stranded, report.log)
@@ -59,40 +66,77 @@ class Keeper:
         for kept in files:
             view = None if kept.orphan else views.get(kept.job)
             state = view.state if view else "finished"
+            stage = next_stage(kept, state, self._now(), self._retain_for_s)
+            if stage == kept.stage:
+                self._offer_again(kept)
+                continue
+            changed = replace(kept, stage=stage, tried=(), orphan=state == "finished")
             with self._lock:
-                if kept not in self._history.files_of(kept.job, kept.owner):
-                    continue  # saved again meanwhile
-                stage = next_stage(kept, state, self._now(), self._retain_for_s)
-                changed = (
-                    replace(kept, stage=stage, tried=(), orphan=state == "finished") if stage != kept.stage else kept
-                )
-                if changed is not kept or stage in ("warning", "removing"):
-                    self._store(changed)
-            if changed is not kept and stage in ("warning", "removing") and state in ("retained", "held"):
+                if not self._is_current(kept):
+                    continue
+                self._store(changed)
+            if stage in _DUE and state in ("retained", "held"):
                 audit.record("retained", text := notice(changed))
                 if state == "retained":
                     self._jobs.annotate(kept.job, text)
 
-    def chores_for(self, host: str, results: Mapping[str, bool]) -> list[Chore]:
+    def chores_for(self, host: str, results: Mapping[str, Outcome]) -> list[Chore]:
+        """Only a few at a time: one that waited long on a clerk could outlast a pause, or its job's resuming."""
         with self._lock:
-            for key, done in results.items():
-                if (kept := self._due.get(key)) and self._handed_out_s.pop(key, None):
-                    after = replace(kept, stage="warned" if kept.stage == "warning" else "removed")
-                    # The host that saved them can reach them, so if it finds none they are gone.
-                    self._store(after if done or host == kept.saved_on else replace(kept, tried=(*kept.tried, host)))
+            now_s, handed_out = self._now(), self._handed_out[host]
+            for key, outcome in results.items():
+                if (kept := handed_out.pop(key, None)) and self._is_current(kept):
+                    self._settle(kept, host, outcome)
             if self._is_paused():
                 return []
-            free = (k for key, k in self._due.items() if self._now() > self._handed_out_s.get(key, 0) + _ANSWER_S)
-            picked = [kept for kept in free if _may_try(kept, host)][:_CHORES_AT_ONCE]
-            self._handed_out_s |= {kept.key: self._now() for kept in picked}
+            busy = sum(now_s < self._not_before_s.get(key, 0) for key in handed_out)
+            own, anyones = self._waiting[host], self._waiting[_ANY_HOST]
+            others = (kept for key, kept in anyones.items() if host not in kept.tried and key not in own)
+            picked = list(islice(chain(own.values(), others), max(0, _CHORES_AT_ONCE - busy)))
+            for kept in picked:
+                self._withdraw(kept)
+                handed_out[kept.key], self._not_before_s[kept.key] = kept, now_s + _ANSWER_S
         return [self._chore(kept) for kept in picked]
 
+    def _settle(self, kept: Kept, host: str, outcome: Outcome) -> None:
+        """Files count as removed only once they are known to be gone, because their record can then be pruned."""
+        if outcome != "done" and host != kept.saved_on and kept.root != SPOOL:
+            self._store(replace(kept, tried=(*kept.tried, host)))
+        elif kept.stage == "warning":
+            self._store(replace(kept, stage="warned"))
+        elif outcome == "failed":
+            self._not_before_s[kept.key] = self._now() + _RETRY_S
+        else:  # the host that had them can reach them, so if it finds none they are gone
+            self._store(replace(kept, stage="removed"))
+
+    def _offer_again(self, kept: Kept) -> None:
+        """After a restart, or if the clerk that took it has not answered."""
+        if kept.stage in _DUE:
+            with self._lock:
+                left_out = any(kept.key not in self._waiting[host] for host in _who_may_try(kept))
+                if left_out and self._now() > self._not_before_s.get(kept.key, 0) and self._is_current(kept):
+                    self._offer(kept)
+
+    def _is_current(self, kept: Kept) -> bool:
+        """Its job may have saved again since it was read."""
+        return kept in self._history.files_of(kept.job, kept.owner)
+
     def _store(self, kept: Kept) -> None:
+        for old in self._history.files_of(kept.job, kept.owner):
+            if old.key == kept.key:
+                self._withdraw(old)
         self._history.keep(kept)
-        if kept.stage in ("warning", "removing"):
-            self._due[kept.key] = kept
-        else:
-            self._due.pop(kept.key, None)
+        if kept.stage in _DUE:
+            self._offer(kept)
+
+    def _offer(self, kept: Kept) -> None:
+        for host in _who_may_try(kept):
+            self._waiting[host][kept.key] = kept
+
+    def _withdraw(self, kept: Kept) -> None:
+        self._not_before_s.pop(kept.key, None)
+        for host in _who_may_try(kept):
+            self._waiting[host].pop(kept.key, None)
 
     def _chore(self, kept: Kept) -> Chore:
         if kept.stage == "warning":
@@ -106,7 +150,7 @@ def next_stage(kept: Kept, state: str, now_s: float, retain_for_s: float) -> Sta
     """Files that a queued or running job needs do not age out."""
     resting = state in ("retained", "held", "finished")
     if kept.stage == "removing":
-        return "removed" if now_s > kept.until_s + _GIVE_UP_S else "removing" if resting else "warned"
+        return "removing" if resting else "warned"
     if state == "finished" and not kept.orphan:
         return "removed" if kept.root == SPOOL else "removing"
     if resting and now_s > kept.until_s:
@@ -127,11 +171,11 @@ def notice(kept: Kept) -> str:
     )
 
 
-def _may_try(kept: Kept, host: str) -> bool:
-    if host in kept.tried:
-        return False
+def _who_may_try(kept: Kept) -> set[str]:
     if kept.root == SPOOL:
-        return host == socket.gethostname()
-    if kept.stranded and kept.stage == "removing":
-        return host == kept.saved_on
-    return host in (kept.saved_on, socket.gethostname()) or len(kept.tried) < _HOSTS_TO_TRY
+        hosts = {socket.gethostname()}
+    elif kept.stranded and kept.stage == "removing":
+        hosts = {kept.saved_on}
+    else:
+        hosts = {kept.saved_on, socket.gethostname(), *[_ANY_HOST] * (len(kept.tried) < _HOSTS_TO_TRY)}
+    return hosts.difference(kept.tried)

@@ -1,7 +1,10 @@
 """The reports that the watcher does not have yet. They go in batches, so that no job waits for the controller."""
 
+import math
+import random
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -10,12 +13,14 @@ import msgspec
 from ..errors import NoAnswer
 from ..failover.notebook import Notebook
 from ..failover.watchers import Watchers
-from .records import Chore, Report
+from .pace import BATCH_S, idle_wait_s, retry_spread_s, routine_wait_s
+from .records import Chore, Outcome, Receipt, Report
 
 _MAX_BYTES_A_USER = 5_000_000
 _BATCH_BYTES = 500_000
 _BURST, _REPORTS_A_SECOND = 20_000, 200
 """For each user, since any can write to the clerk."""
+_RETRY_S = 2
 
 
 class Unsent(msgspec.Struct):
@@ -24,14 +29,25 @@ class Unsent(msgspec.Struct):
 
 
 class Outbox:
-    def __init__(self, watchers: Watchers, schedd: str, notebook: Notebook[Unsent]) -> None:
+    def __init__(
+        self,
+        watchers: Watchers,
+        schedd: str,
+        notebook: Notebook[Unsent],
+        longest_idle_s: float = math.inf,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._watchers, self._schedd, self._notebook = watchers, schedd, notebook
+        self._longest_idle_s, self._now = longest_idle_s, now
         self._lock = threading.Lock()
         self._reports: list[Report] = []
         self._bytes: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()
-        self._results: dict[str, bool] = {}
-        self.on_news: Callable[[bool], None] = lambda urgent: None
+        self._results: dict[str, Outcome] = {}
+        self._receipt, self._sent_s, self._retry_s = Receipt(), -math.inf, -math.inf
+        self._patience_s = math.inf
+        """How long after the last call the most pressing thing here is to be sent."""
+        self.on_sooner: Callable[[], None] = lambda: None
         for report in notebook.load().reports:
             self.add(report)
         self._on_disk = len(self._reports)
@@ -43,18 +59,20 @@ class Outbox:
             self._reports.append(report)
             self._bytes[report.user] += _size(report)
             self._taken[report.user] += 1
-        self.on_news(report.next in ("requeue", "retain") or report.overtaken)
+            self._send_within(self._patience_for(report))
 
-    def add_result(self, chore: Chore, done: bool) -> None:
+    def add_result(self, chore: Chore, outcome: Outcome) -> None:
         with self._lock:
-            self._results[chore.key] = done
+            self._results[chore.key] = outcome
+            self._send_within(BATCH_S)
 
     def allow_more(self, seconds: float) -> None:
         with self._lock:
             self._taken -= Counter(dict.fromkeys(self._taken, int(seconds * _REPORTS_A_SECOND)))
 
-    def __bool__(self) -> bool:
-        return bool(self._reports or self._results)
+    def due_in_s(self) -> float:
+        wait_s = min(self._patience_s, idle_wait_s(self._receipt), self._longest_idle_s)
+        return max(self._sent_s + wait_s, self._retry_s) - self._now()
 
     def send(self) -> list[Chore]:
         with self._lock:
@@ -64,25 +82,39 @@ class Outbox:
                     break
                 batch.append(report)
         try:
-            chores = self._watchers.ask(
+            receipt = self._watchers.ask(
                 self._schedd, lambda watcher: watcher.report(socket.gethostname(), batch, results)
             )
         except NoAnswer:
+            self._retry_s = self._now() + _RETRY_S + random.uniform(0, retry_spread_s(self._receipt))
             self.save()
             raise
         with self._lock:
             del self._reports[: len(batch)]
             for report in batch:
                 self._bytes[report.user] -= _size(report)
+            self._bytes = +self._bytes
             self._results = {key: done for key, done in self._results.items() if key not in results}
+            self._receipt, self._sent_s = receipt, self._now()
+            self._patience_s = min([*map(self._patience_for, self._reports), BATCH_S if self._results else math.inf])
         if self._on_disk:
             self.save()
-        return chores
+        return receipt.chores
 
     def save(self) -> None:
         if len(reports := list(self._reports)) != self._on_disk:
             self._notebook.try_to_save(Unsent(reports=reports))
             self._on_disk = len(reports)
+
+    def _patience_for(self, report: Report) -> float:
+        if report.is_urgent:
+            return 0
+        return routine_wait_s(self._receipt) if report.is_routine and self._bytes.total() < _BATCH_BYTES else BATCH_S
+
+    def _send_within(self, wait_s: float) -> None:
+        if wait_s < self._patience_s:
+            self._patience_s = wait_s
+            self.on_sooner()
 
 
 def _size(report: Report) -> int:

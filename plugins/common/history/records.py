@@ -7,11 +7,13 @@ from msgspec import Meta, Struct
 from ..policy.attempts import AVOID_HOST_S, SECOND_OPINION_WAIT_S, Standing
 
 JobId = Annotated[str, Meta(pattern=r"\A[0-9]{1,10}([_.][0-9]{1,10})?\Z")]
+JobIds = Annotated[str, Meta(pattern=r"\A[0-9]{1,10}([_.+][0-9]{1,10}|_\[[0-9,-]{1,200}\])?\Z")]
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Time = Annotated[float, Meta(ge=0, lt=2**35)]
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.@$-]{0,253}\Z")]
 Text = Annotated[str, Meta(max_length=4096)]
 Stage = Literal["kept", "warning", "warned", "removing", "removed"]
+Outcome = Literal["done", "absent", "failed"]
 JobState = Literal["queued", "running", "ending", "held", "retained", "finished"]
 
 
@@ -54,6 +56,16 @@ class Report(Struct, frozen=True, omit_defaults=True):
     def succeeded(self) -> bool:
         return self.vouched and self.ended is not None and self.code == 0 and self.next == "end"
 
+    @property
+    def is_urgent(self) -> bool:
+        """Its job waits for the watcher."""
+        return self.next in ("requeue", "retain") or self.overtaken
+
+    @property
+    def is_routine(self) -> bool:
+        """A start, or the success of a first run. Most reports are, and no job waits for one."""
+        return (self.ended is None or self.code == 0) and not (self.root or self.cleared or self.is_urgent)
+
 
 class Kept(Struct, frozen=True):
     """A job's retained files."""
@@ -85,6 +97,15 @@ class Chore(Struct, frozen=True):
     user: str
     path: str
     text: str = ""
+
+
+class Receipt(Struct, frozen=True):
+    """The watcher's answer to a clerk, whose pace follows the counts."""
+
+    chores: list[Chore] = []
+    clerks: int = 0
+    busy_clerks: int = 0
+    """Those that have lately had reports."""
 
 
 class Errand(Struct, frozen=True):

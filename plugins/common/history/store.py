@@ -1,61 +1,40 @@
-"""The history, in SQLite on the controller."""
+"""The history, on the controller. No call's work grows with the attempts of other jobs."""
 
-import os
-import sqlite3
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from ..errors import NoAnswer
 from ..policy.blame import Strike
-from ..policy.job_ids import family_of
-from .records import Errand, Kept, Report, Story
+from ..policy.job_ids import family_of, task_ranges
+from ..sizes import show_size
+from .database import Database
+from .records import Errand, Kept, Report
 
 Row = TypeVar("Row")
-FORMAT = 1
-MAX_ATTEMPTS_AN_OWNER = 2_000_000
-_SCHEMA = f"""
-CREATE TABLE attempts (
-    family TEXT, owner TEXT, job TEXT, began REAL, run INTEGER, open INTEGER, stored REAL, report BLOB,
-    PRIMARY KEY (family, job, owner, began)
-) WITHOUT ROWID;
-CREATE INDEX attempts_by_age ON attempts (owner, stored);
-CREATE TABLE files (key TEXT PRIMARY KEY, family TEXT, owner TEXT, job TEXT, settled INTEGER, kept BLOB);
-CREATE INDEX files_by_job ON files (family, job);
-CREATE TABLE errands (job TEXT, owner TEXT, run INTEGER, due REAL, errand BLOB, PRIMARY KEY (job, owner, run));
-PRAGMA user_version = {FORMAT};
-"""
+MAX_STORY_BYTES = 32 * 2**20
+_PIECE = 500
 _encode = msgspec.json.encode
 
 
 class History:
-    """Opened at first use, so that a damaged file stops nothing else."""
-
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._main = Database(path)
+        # A connection each, so that a long read holds up no report.
+        self._stories, self._sweeps = Database(path), Database(path)
 
     def add(self, reports: Iterable[Report], now_s: float) -> None:
         """A report can come twice. An end replaces a start, and the clerk's guess replaces no end."""
         rows = [
-            (
-                family_of(r.job),
-                r.owner,
-                r.job,
-                r.began,
-                r.run,
-                r.ended is None,
-                now_s,
-                _encode(r),
-                r.code is not None or r.blame == "host",
-            )
+            (family_of(r.job), r.owner, r.job, r.began, r.run, r.ended is None, now_s, _encode(r), _is_final(r))
             for r in reports
         ]
-        with self._transaction() as sql:
+        if not rows:
+            return
+        with self._main.transaction() as sql:
             sql.executemany(
                 "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (family, job, owner, began) "
                 "DO UPDATE SET open = excluded.open, report = excluded.report WHERE open OR ?",
@@ -64,48 +43,49 @@ class History:
 
     def blame_host(self, job: str, runs: range, why: str, now_s: float) -> None:
         """For the attempts of these runs whose runner reported no end."""
-        query = "SELECT report FROM attempts WHERE family = ? AND job = ? AND run >= ? AND run < ?"
-        reports = self._read(Report, query, family_of(job), job, runs.start, runs.stop)
-        unfinished = [report for report in reports if report.code is None and report.blame != "host"]
-        self.add(
-            (msgspec.structs.replace(r, ended=now_s, blame="host", why=why, next="requeue") for r in unfinished), now_s
-        )
+        unfinished = (report for report in self._attempts(job) if report.run in runs and not _is_final(report))
+        self.add((replace(r, ended=now_s, blame="host", why=why, next="requeue") for r in unfinished), now_s)
 
     def blame_limit(self, errand: Errand) -> None:
         """For the attempt whose runner died with it, and so could not say why."""
-        where, key = "family = ? AND job = ? AND owner = ?", (family_of(errand.job), errand.job, errand.owner)
-        for report in self._read(Report, f"SELECT report FROM attempts WHERE {where} AND run = ?", *key, errand.run):
-            if report.code is None and report.blame == "scheduler":
-                blamed = _encode(msgspec.structs.replace(report, blame="job", why=errand.limit))
-                self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
+        for report in self._attempts(errand.job):
+            if (report.owner, report.run, report.code, report.blame) == (errand.owner, errand.run, None, "scheduler"):
+                self._correct(replace(report, blame="job", why=errand.limit))
 
     def blame_eaten(self, strike: Strike, why: str) -> bool:
         """For a failure on a host that has since been convicted. True if the job ended with it, and is not yet told."""
-        where, key = "family = ? AND job = ? AND owner = ?", (family_of(strike.job), strike.job, strike.owner)
-        reports = self._read(Report, f"SELECT report FROM attempts WHERE {where} ORDER BY run, began", *key)
+        reports = [report for report in self._attempts(strike.job) if report.owner == strike.owner]
         # Its runner's last report may be on its way, or it may have had no runner.
         failed = [r for r in reports if r.run == strike.run and r.began <= strike.ended_s][-1:]
         for report in (report for report in failed if report.code is not None and report.blame != "host"):
-            blamed = _encode(
-                msgspec.structs.replace(report, blame="host", why=f"{report.why.partition(';')[0]}; {why}")
-            )
-            self._write(f"UPDATE attempts SET report = ? WHERE {where} AND began = ?", blamed, *key, report.began)
+            self._correct(replace(report, blame="host", why=f"{report.why.partition(';')[0]}; {why}"))
             return report.next == "end"
         return not reports
 
-    def story(self, job: str, owner: str | None) -> Story:
-        """Of one job, or of all in its array or cluster. None is any owner."""
-        where, values = (
-            "family = ?1 AND (?2 = ?1 OR job = ?2) AND (?3 IS NULL OR owner = ?3)",
-            (family_of(job), job, owner),
-        )
-        return Story(
-            self._read(Report, f"SELECT report FROM attempts WHERE {where} ORDER BY job, run, began", *values),
-            self._read(Kept, f"SELECT kept FROM files WHERE {where}", *values),
-        )
+    def story(self, job: str, owner: str | None) -> msgspec.Raw:
+        """A Story as JSON, of one job, some tasks, or all in an array or cluster. None is any owner.
+
+        SQLite joins it. Decoding a large array's here would hold the interpreter, and so delay a failover.
+        """
+        where, values = _naming(job)
+        where, values = f"{where} AND owner = coalesce(?, owner)", [*values, owner]
+        tables = {"attempts": "report", "files": "kept"}
+        with self._stories.transaction() as sql:
+
+            def join(total: str) -> list[Any]:
+                queries = (
+                    f"SELECT {total.format(column)} FROM {name} WHERE {where}" for name, column in tables.items()
+                )
+                return [sql.execute(query, values).fetchone()[0] for query in queries]
+
+            if sum(join("total(length({}))")) > MAX_STORY_BYTES:
+                raise NoAnswer(f"job {job} has over {show_size(MAX_STORY_BYTES)} of it. Name fewer of its jobs")
+            attempts, files = join("CAST(coalesce(group_concat({}), '') AS BLOB)")
+        return msgspec.Raw(b'{"attempts":[%b],"files":[%b]}' % (attempts, files))
 
     def keep(self, kept: Kept) -> None:
-        row = (kept.key, family_of(kept.job), kept.owner, kept.job, kept.stage == "removed", _encode(kept))
+        gone_s = kept.until_s if kept.stage == "removed" else None
+        row = (kept.key, family_of(kept.job), kept.owner, kept.job, gone_s, _encode(kept))
         self._write("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", *row)
 
     def forget(self, kept: Kept) -> None:
@@ -113,10 +93,10 @@ class History:
 
     def files_of(self, job: str, owner: str) -> list[Kept]:
         query = "SELECT kept FROM files WHERE family = ? AND job = ? AND owner = ?"
-        return self._read(Kept, query, family_of(job), job, owner)
+        return _read(self._main, Kept, query, family_of(job), job, owner)
 
     def unsettled_files(self) -> list[Kept]:
-        return self._read(Kept, "SELECT kept FROM files WHERE NOT settled")
+        return _read(self._sweeps, Kept, "SELECT kept FROM files WHERE gone IS NULL")
 
     def plan(self, errand: Errand, due_s: float | None) -> None:
         """None is done."""
@@ -130,48 +110,62 @@ class History:
         self._write("UPDATE errands SET due = 0 WHERE job = ?", job)
 
     def due_errands(self, now_s: float) -> list[Errand]:
-        return self._read(Errand, "SELECT errand FROM errands WHERE due <= ? ORDER BY run", now_s)
+        return _read(self._main, Errand, "SELECT errand FROM errands WHERE due <= ? ORDER BY run", now_s)
 
-    def prune(self, before_s: float) -> None:
-        """An owner at a time, and in pieces, so that reports and questions get their turn."""
-        with self._transaction() as sql:
-            owners = [owner for (owner,) in sql.execute("SELECT DISTINCT owner FROM attempts")]
-            sql.execute("DELETE FROM files WHERE settled AND family NOT IN (SELECT family FROM attempts)")
-        for owner in owners:
-            with self._transaction() as sql:
-                query = "SELECT stored FROM attempts WHERE owner = ? ORDER BY stored DESC LIMIT 1 OFFSET ?"
-                limit_s = max([before_s, *(s for (s,) in sql.execute(query, (owner, MAX_ATTEMPTS_AN_OWNER)))])
-            old = "SELECT family, job, owner, began FROM attempts WHERE owner = ? AND stored <= ? LIMIT 5000"
-            while self._write(f"DELETE FROM attempts WHERE (family, job, owner, began) IN ({old})", owner, limit_s):
-                continue
+    def next_errand_s(self) -> float | None:
+        with self._main.transaction() as sql:
+            due_s: float | None = sql.execute("SELECT min(due) FROM errands").fetchone()[0]
+        return due_s
 
-    def _read(self, kind: type[Row], query: str, *values: object) -> list[Row]:
-        with self._transaction() as sql:
-            blobs = [blob for (blob,) in sql.execute(query, values)]
-        return list(map(msgspec.json.Decoder(kind).decode, blobs))
+    def prune(self, before_s: float, max_bytes: int) -> bool:
+        """One small piece, so that reports get their turn. False once nothing is left to prune.
+
+        Room is taken from the owner who has the most, so a flood costs no one else their history.
+        """
+        aged = "SELECT attempts.rowid FROM owners CROSS JOIN attempts USING (owner) WHERE stored <= ?"
+        surplus = (
+            "SELECT rowid FROM attempts WHERE owner = "
+            "(SELECT owner FROM owners WHERE (SELECT sum(bytes) FROM owners) > ? ORDER BY bytes DESC) ORDER BY stored"
+        )
+        pieces = [
+            ("attempts", aged, before_s),
+            ("attempts", surplus, max_bytes),
+            ("files", "SELECT rowid FROM files WHERE gone <= ?", before_s),
+        ]
+        return any(
+            self._write(f"DELETE FROM {table} WHERE rowid IN ({rows} LIMIT {_PIECE})", limit)
+            for table, rows, limit in pieces
+        )
+
+    def _attempts(self, job: str) -> list[Report]:
+        query = "SELECT report FROM attempts WHERE family = ? AND job = ? ORDER BY run, began"
+        return _read(self._main, Report, query, family_of(job), job)
+
+    def _correct(self, report: Report) -> None:
+        key = (family_of(report.job), report.job, report.owner, report.began)
+        statement = "UPDATE attempts SET report = ? WHERE (family, job, owner, began) = (?, ?, ?, ?)"
+        self._write(statement, _encode(report), *key)
 
     def _write(self, statement: str, *values: object) -> int:
-        with self._transaction() as sql:
+        with self._main.transaction() as sql:
             return sql.execute(statement, values).rowcount
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                self._connection = self._connection or self._open()
-                with self._connection:
-                    yield self._connection
-            except (sqlite3.Error, OSError) as error:
-                raise NoAnswer(f"{self._path}: {error}") from None
 
-    def _open(self) -> sqlite3.Connection:
-        os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
-        connection = sqlite3.connect(self._path, check_same_thread=False)
-        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if not found:
-            connection.executescript(f"BEGIN; {_SCHEMA} COMMIT")
-        elif found != FORMAT:
-            connection.close()
-            raise sqlite3.DatabaseError(f"a newer mulligan wrote it (format {found}). Upgrade this one")
-        return connection
+def _read(database: Database, kind: type[Row], query: str, *values: object) -> list[Row]:
+    with database.transaction() as sql:
+        rows = sql.execute(query, values).fetchall()
+    decoder = msgspec.json.Decoder(kind)
+    return [decoder.decode(blob) for (blob,) in rows]
+
+
+def _is_final(report: Report) -> bool:
+    return report.code is not None or report.blame == "host"
+
+
+def _naming(job: str) -> tuple[str, list[object]]:
+    """The condition for the rows that an id names, and its values."""
+    family = family_of(job)
+    if ranges := task_ranges(job):
+        within = " OR ".join(["CAST(substr(job, length(family) + 2) AS INTEGER) BETWEEN ? AND ?"] * len(ranges))
+        return f"family = ? AND job != family AND ({within})", [family, *(end for ends in ranges for end in ends)]
+    return ("family = ?", [family]) if job == family else ("family = ? AND job = ?", [family, job])
