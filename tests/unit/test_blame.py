@@ -1,10 +1,11 @@
 """The rule that blames a host, as tables."""
 
+import os
 from itertools import permutations
 
 import pytest
 
-from mulligan.common.blame.probes import mount_of, probe_host
+from mulligan.common.blame.probes import is_roots, mount_of, probe_host
 from mulligan.common.config import Hosts
 from mulligan.common.policy.attempts import Standing, allows_second_opinion
 from mulligan.common.policy.blame import Evidence, Streak, Strike, judge_host, most_disabled
@@ -117,3 +118,11 @@ def test_probes_of_scratch_and_mounts(tmp_path):
     assert not list(tmp_path.iterdir())
     assert probe_host(Hosts(), ["/proc"], []).startswith("/proc cannot be written: ")
     assert probe_host(Hosts(mounts=(str(tmp_path),)), [], []) == f"{tmp_path} is not mounted"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a folder of root's and one of a user's")
+def test_a_scratch_folder_that_a_user_has_made_or_linked_is_not_probed(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    (tmp_path / "theirs").mkdir()
+    os.chown(tmp_path / "theirs", 65534, 65534)
+    assert [is_roots(str(tmp_path / name)) for name in ("", "link", "theirs", "missing")] == [True, False, False, False]

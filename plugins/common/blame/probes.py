@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import stat
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -14,8 +15,9 @@ from .. import audit
 from ..config import Hosts
 
 _WRITE = (
-    'f=$(mktemp -p "$1" .mulligan-probe.XXXXXX) || exit; trap \'rm -f "$f"\' EXIT; '
-    'dd if=/dev/zero of="$f" bs=64K count=1 conv=fsync status=none || exit; '
+    # The file is opened once, as a new one, so no link that is put in its place is followed.
+    'f=$(mktemp -u -p "$1" .mulligan-probe.XXXXXXXXXX) || exit; trap \'rm -f "$f"\' EXIT; '
+    'dd if=/dev/zero of="$f" bs=64K count=1 conv=excl,fsync status=none || exit; '
     # Root can use the reserved blocks, and jobs cannot. A file system with no fixed size reports no blocks at all.
     'case $(stat -f -c "%a %b" "$1") in "0 0") ;; "0 "*) echo it is full; exit 1;; esac'
 )
@@ -49,6 +51,13 @@ def probe_host(settings: Hosts, scratch: Iterable[str], workdirs: Iterable[str])
     command = shlex.split(settings.health_command)
     trouble = _run(command, timeout_s) if command else ""
     return f"{os.path.basename(command[0])} says: {trouble}" if trouble else ""
+
+
+def is_roots(folder: str) -> bool:
+    """For a name in a place such as /var/tmp, which any user can take once a clean-up has removed ours."""
+    with suppress(OSError):
+        return (status := os.lstat(folder)).st_uid == 0 and stat.S_ISDIR(status.st_mode)
+    return False
 
 
 def mount_of(folder: str, mounts: Collection[str]) -> str:

@@ -22,7 +22,7 @@ from ..policy.blame import Strike
 from ..scheduler import End, Gate
 from .ledger import Ledger
 from .petitions import Petitions
-from .probes import probe_host
+from .probes import is_roots, probe_host
 from .records import Opinion, Order
 from .warden import LASTING_HERE_S, TURN_S, Warden
 
@@ -134,7 +134,8 @@ class WardenService:
         self._notebook.try_to_save(self._ledger)
 
     def _probe(self, workdirs: Iterable[str]) -> str:
-        return probe_host(self._config.hosts, self._gate.scratch_folders() or [self._config.scratch_folder], workdirs)
+        scratch = self._gate.scratch_folders() or filter(is_roots, [self._config.scratch_folder])
+        return probe_host(self._config.hosts, scratch, workdirs)
 
     def _fetch_orders(self) -> float:
         orders, self._done = self._bench.orders(self._gate.host, self._done), None
