@@ -1,11 +1,17 @@
 """Promise 5: a bad host is out after a few jobs, and a broken job array disables no host."""
 
 import os
+import threading
 
 import msgspec
 import pytest
 
+from mulligan.common.blame import warden_service
 from mulligan.common.blame.ledger import Ledger
+from mulligan.common.blame.petitions import Petitions
+from mulligan.common.blame.warden import Warden
+from mulligan.common.policy.blame import Strike
+from mulligan.common.scheduler import End
 from tests.simulation.farm import Farm
 
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("MULLIGAN_SIMULATION_SEEDS", 2))))
@@ -156,6 +162,17 @@ def test_a_host_that_is_resumed_after_long_is_judged_afresh_before_its_warden_lo
     farm.submit(30)
     farm.run()
     assert (farm.disabled, set(farm.results)) == (["n1"], {"done"})
+
+
+def test_a_job_gets_its_second_opinion_while_its_hosts_drain_hangs(monkeypatch):
+    monkeypatch.setattr(warden_service, "TURN_S", 0.01)
+    farm, draining, answered = Farm(1, max_consecutive_failures=1), threading.Event(), threading.Event()
+    farm.nodes["n1"].close = lambda reason: (draining.set(), answered.wait())
+    parts = (farm.nodes["n1"], Petitions(farm, "n1"), lambda _: "", Ledger(), lambda: farm.now)
+    warden = Warden(farm.config.hosts, *parts, briefly=warden_service._briefly)
+    assert warden.hear(End(Strike("1_0", "user1", farm.now, many=True)), may_rerun=True).why
+    assert draining.wait(60)
+    answered.set()
 
 
 def test_an_array_that_breaks_on_many_hosts_at_once_asks_the_scheduler_a_few_times():
