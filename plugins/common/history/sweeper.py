@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..errors import NoAnswer
+from ..runner.removal import FOLDER, Opened
 from ..scheduler import Jobs
 from .chores import do_as
 
@@ -51,7 +52,7 @@ class Sweeper:
         if not entry.name.startswith("trash."):
             kept = status.st_mode & stat.S_ISVTX or not entry.name.isdigit()
             # The watcher warns and deletes on time. This is for what it never heard of.
-            age_s = 2 * self._retain_for_s if kept and os.listdir(path) else _UNCLAIMED_S
+            age_s = 2 * self._retain_for_s if kept and _holds_files(path) else _UNCLAIMED_S
             if self._now() < status.st_ctime + age_s:
                 self._next_try_s[entry.name] = 0
                 return
@@ -62,3 +63,10 @@ class Sweeper:
             os.rename(path, path := f"{self._folder}/trash.{entry.name}.{time.time_ns()}")
         do_as(status.st_uid, path)
         os.rmdir(path)
+
+
+def _holds_files(path: str) -> bool:
+    """Under HTCondor any user can make a name here, so no link is followed."""
+    with suppress(NotADirectoryError), Opened(path, FOLDER) as folder:
+        return bool(os.listdir(folder))
+    return False
