@@ -74,7 +74,8 @@ class CondorSite:
         return setting(self._door, "MULLIGAN_STAMP") == setting(self._door, "MULLIGAN_STAMP", "-master")
 
     def workers(self) -> list[str]:
-        rows = query(self._door, ["condor_status", "-constraint", "Offline =!= true"], ["splitSlotName(Name)[1]"])
+        argv = ["condor_status", "-constraint", "DynamicSlot =!= true && Offline =!= true"]
+        rows = query(self._door, argv, ["splitSlotName(Name)[1]"])
         return sorted({name.lower() for (name,) in rows})
 
     def review(self) -> Review:
