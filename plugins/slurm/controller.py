@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
@@ -77,12 +78,15 @@ class Controller:
         return [parse_job(row) for row in rows if not ids or row["JobID"] in ids]
 
     def nodes(self, names: Sequence[str] = (), partitions: Sequence[str] = (), flag: NodeFlag = "") -> list[Node]:
-        argv = ["sinfo", "--noheader", "--Node", "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:|"]
+        # Without --Node, whose time grows with the square of the nodes, those that stand alike share a line.
+        argv = ["sinfo", "--noheader", "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:|"]
+        argv += ["--Node"] * bool(names or flag)
         argv += [*(_options(partition=partitions) or ["--all"]), *_options(nodes=names), *_FLAG_OPTIONS[flag]]
         lines = self._read(
             "nodes", lambda: self._door.read(argv).splitlines(), names=names, partitions=partitions, flag=flag
         )
-        return list({node.name: node for node in map(parse_node, lines)}.values())
+        alike = {name: group for group in map(parse_node, lines) for name in unfold(group.name)}
+        return [replace(alike[name], name=name) for name in sorted(alike)]
 
     def node(self, name: str) -> Node | None:
         found = self.nodes([name])
@@ -185,6 +189,15 @@ def parse_job(row: Row) -> Job:
         )
     except ValueError:
         raise NoAnswer(f"squeue printed {row!r}") from None
+
+
+def unfold(nodes: str) -> Iterator[str]:
+    """The names in a list as Slurm prints it, such as `n[08-10,12],gpu1`."""
+    for prefix, ranges in re.findall(r"([^,\[\]]+|(?=\[))(?:\[([\d,-]+)\])?", nodes):
+        if not ranges:
+            yield prefix
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
+            yield from (f"{prefix}{number:0{len(first)}}" for number in range(int(first), int(last or first) + 1))
 
 
 def parse_node(line: str) -> Node:

@@ -5,7 +5,7 @@ import pytest
 from mulligan.common.errors import NoAnswer
 from mulligan.common.marked_rows import parse_rows
 from mulligan.slurm import controller
-from mulligan.slurm.controller import JOB_FIELDS, parse_node
+from mulligan.slurm.controller import JOB_FIELDS, parse_node, unfold
 from mulligan.slurm.squeue import LAUNCH_FAILED, parse_exit, parse_release
 
 
@@ -36,6 +36,19 @@ def test_a_reason_may_hold_the_separator():
     node = parse_node("n1|mixed+drain+not_responding|1700000000|fan | see ticket|")
     assert (node.flags, node.reason) == ({"MIXED", "DRAIN", "NOT_RESPONDING"}, "fan | see ticket")
     assert parse_node("n3|idle|Unknown|none|").reason == ""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "names"),
+    [
+        ("", ""),
+        ("n1", "n1"),
+        ("n[9-11,13],gpu,r1-n[008-010]", "n9 n10 n11 n13 gpu r1-n008 r1-n009 r1-n010"),
+        ("[1-2],n1.example.org", "1 2 n1.example.org"),
+    ],
+)
+def test_nodes_that_share_a_line_are_named_one_by_one(nodes, names):
+    assert list(unfold(nodes)) == names.split()
 
 
 @pytest.mark.parametrize("parse", [parse_job, parse_node])
