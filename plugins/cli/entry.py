@@ -1,5 +1,6 @@
 """The console script. A well-formed `mulligan run` starts from here, because importing click would double its cost."""
 
+import gc
 import sys
 
 
@@ -11,6 +12,7 @@ def main() -> None:
             from ..local.main import start
 
             start(request)
+    gc.set_threshold(50_000)  # imports and a large cluster's records make many objects, and no garbage
     from .main import main as command_line
 
     command_line(prog_name="mulligan")

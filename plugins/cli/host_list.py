@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cache
 
 _NUMBERED = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 
@@ -33,6 +34,7 @@ def natural_order(name: str) -> tuple[str, str, int, str]:
     return prefix, suffix, len(digits), digits
 
 
+@cache
 def _parts(name: str) -> tuple[str, str, str]:
     return (match[1], match[2], match[3]) if (match := _NUMBERED.fullmatch(name)) else (name, "", "")
 

@@ -16,6 +16,8 @@ _ROWS_OF_A_KIND = 5
 _NAMES_WIDTH = 32
 _HEADER = ("WORKERS", "COUNT", "FAILOVER", "SERVICE", "WAIT", "DETAIL")
 _OUT_WORDS = {"disabled": "disabled", "suspect": "suspect", "manual": "disabled by hand", "site": "out by the site"}
+_WORST_FIRST = ("lost", "disabled", "suspect", *WORKER_STATES[1:-1], *OUT_STATES[-2:], "armed")
+_RANKS = {state: rank for rank, state in enumerate(_WORST_FIRST)}
 _COLOURS = {
     **dict.fromkeys(("armed", "in"), "green"),
     **dict.fromkeys(("suspect", "manual", "unknown"), "yellow"),
@@ -83,9 +85,8 @@ def _rows(survey: Survey) -> Iterator[_Row]:
 
 def _urgency(row: _Row) -> tuple[int, int, str, str]:
     """A host that someone took out on purpose is no trouble, whatever its guard does."""
-    order = ("lost", "disabled", "suspect", *WORKER_STATES[1:-1], *OUT_STATES[-2:], "armed")
     first = row.service if row.service in OUT_STATES and row.failover != "lost" else row.failover
-    return order.index(first) if first in order else len(order), row.service == "in", row.failover, row.service
+    return _RANKS.get(first, len(_RANKS)), row.service == "in", row.failover, row.service
 
 
 def _fold(rows: list[_Row]) -> Iterator[list[_Row]]:
