@@ -1,20 +1,21 @@
 """The commands under `scheduler: deadline`."""
 
 import os
+import time
 from pathlib import Path
 
 import click
 
 from ..common import audit
-from ..common.alerts.printable import printable
 from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.door import Door
-from ..common.errors import MulliganError, NoAnswer
-from ..common.policy.blame import BY_HAND, DISABLED
+from ..common.errors import MulliganError
+from ..common.policy.blame import BY_HAND
 from ..common.scheduler import Finding
-from ..deadline.repository import NAME, lay_down, place_in, placement_of, spool_is_open, stale_files, take_up
-from ..deadline.site import DeadlineSite
+from ..deadline.repository import NAME, changes, place_in, placement_of, take_up
+from ..deadline.share import DAY_S, Mark, Share, parse
+from ..deadline.site import read_farm
 
 
 def install_repository(folder: Path, repository: Path, dry_run: bool) -> None:
@@ -34,8 +35,10 @@ def refresh_repository(setup: Setup, repository: Path | None, dry_run: bool) -> 
     place = place_in(setup.config, repository or Path(placement_of(setup).repository))
     os.umask(0o022)  # every Worker reads these files
     audit.start_recording("install", keep=False)
-    if not lay_down(setup, place, Door(dry_run)):
-        click.echo(f"{place.plugin} was up to date.")
+    for path, change in (due := changes(setup, place)).items():
+        Door(dry_run).act(path, "bring up to date", change)
+    if not due:
+        click.echo(f"{place.plugin.path} was up to date.")
 
 
 def uninstall_repository(setup: Setup, dry_run: bool) -> None:
@@ -43,46 +46,43 @@ def uninstall_repository(setup: Setup, dry_run: bool) -> None:
     place_in(setup.config, Path(place.repository))  # an unmounted share would look uninstalled
     audit.start_recording("uninstall", keep=False)
     if not take_up(place, Door(dry_run)):
-        click.echo(f"{place.plugin} was not there.")
+        click.echo(f"{place.plugin.path} was not there.")
     click.echo(
         f"{place.script} stays: queued jobs name it, and it runs their own post-task scripts.\n"
-        "Workers that mulligan disabled stay so. `mulligan status` lists them, and `mulligan host enable` still works."
+        "Workers that mulligan has out, suspects too, stay disabled. `mulligan status` lists them for the Monitor."
     )
 
 
 def set_worker(setup: Setup, name: str, reason: str) -> str:
     """An empty reason enables it. Returns the sentence to print."""
-    if reason and not reason.startswith((BY_HAND, DISABLED)):
-        reason = f"{BY_HAND}an admin: {reason}"
-    if not (before := _site(setup).set_worker(name.strip(), reason)):
-        raise MulliganError(f"Deadline has no Worker named {name.strip()!a}.")
-    name = printable(before.name)
-    if not (before.enabled or before.reason):
-        raise MulliganError(f"{name} was disabled by someone else, and is unchanged. The Monitor can enable it.")
-    if reason:
-        return f"{name} is disabled."
-    return f"{name} {'was not disabled' if before.enabled else 'is enabled'}, and its count of errors is cleared."
+    place, now_s = placement_of(setup), time.time()
+    if not os.path.isdir(place.plugin.path):
+        raise MulliganError(f"{place.plugin.path} is not there to carry that out. Use the Monitor.")
+    if not (worker := next((w.name for w in read_farm(setup) if w.name.lower() == name.strip().lower()), "")):
+        raise MulliganError(f"No Worker named {name.strip()!a} has run the plugin lately. Use the Monitor.")
+    orders, order = Share(place.shared_dir).orders, Mark(now_s, worker, "disable" if reason else "enable")
+    for old in parse(orders.names()):
+        if old.worker.lower() == worker.lower() or (old.what == "enable" and now_s - old.time_s > DAY_S):
+            orders.remove(str(old))
+    orders.create(str(order), reason.removeprefix(BY_HAND).encode())
+    return (
+        f"{worker} will be {order.what}d at Deadline's next house cleaning, or when it next starts, unless the studio "
+        "has it disabled. Until then `mulligan status` shows the order. The Monitor acts at once."
+    )
 
 
 def review_farm(setup: Setup) -> list[Finding]:
     place, fix = placement_of(setup), "Run `mulligan install`"
-    wanted = place_in(setup.config, Path(place.repository))
-    if stale := stale_files(setup, wanted):
-        findings = [Finding(f"{next(iter(stale))} is missing or out of date", fix)]
-    else:
-        findings = [Finding(f"{place.plugin} is up to date. Only the Monitor shows whether its State is enabled")]
-    if not spool_is_open(place):
-        findings.append(Finding(f"Workers cannot leave alerts in {place.spool}", fix))
+    due = changes(setup, place_in(setup.config, Path(place.repository)))
+    if missing := [path for path in due if not os.path.isdir(path)]:
+        return [Finding(f"{missing[0]} is missing or out of date", fix)]
+    findings = [Finding(f"{place.plugin.path} is up to date, and {len(read_farm(setup))} Workers have run it lately")]
+    if due:  # for good, on a share that has no modes
+        findings.append(Finding(f"{next(iter(due))} has other permissions than mulligan's", fix, of_policies=True))
     if setup.config.observe:
         findings.append(Finding("observe mode disables no Worker", f"Set `mode: enforce` in {setup.file}. {fix}"))
     if not setup.config.alerts.enabled:
         findings.append(Finding("no alert is sent", f"Add `alerts` to {setup.file}. {fix}", of_policies=True))
-    try:
-        findings.append(Finding(f"deadlinecommand lists {len(_site(setup).farm())} Workers"))
-    except NoAnswer as error:
-        findings.append(Finding(str(error), "Only `mulligan host` and `mulligan status` need it", of_policies=True))
+    if not setup.config.deadline.worker_group:
+        findings.append(Finding(f"every account can write in {place.shared_dir}, as deadline.worker_group is unset"))
     return findings
-
-
-def _site(setup: Setup) -> DeadlineSite:
-    return DeadlineSite(setup.config, Door(timeout_s=60))

@@ -1,7 +1,6 @@
 """The `deadline` section of mulligan.yaml, and the other settings that mean nothing on Deadline."""
 
 import re
-from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,8 @@ _MEANINGLESS = {
     "other_controllers": "one host sends Deadline's alerts",
     "failover": "Deadline requeues the tasks of a stalled Worker by itself",
     **{f"jobs.{name}": _NO_RUNNER for name in ("scratch_dir", "retain_dir", "retain_for", "retain_size")},
+    **dict.fromkeys(("jobs.no_retry_on", "jobs.snapshot_files"), _NO_RUNNER),
+    **dict.fromkeys(("jobs.partitions", "jobs.groups"), "the Deadline plugin reads no pool or group"),
     **dict.fromkeys(("slurm.lease", "condor.lease"), "mulligan leaves Deadline's timers alone"),
     **dict.fromkeys(("jobs.history_for", "jobs.history_size"), "Deadline keeps a job's reports"),
     **{f"hosts.{name}": _NO_PROBE for name in ("mounts", "health_command", "probe_timeout", "probation")},
@@ -35,8 +36,8 @@ class StateDirs(Struct, frozen=True):
 
 class Deadline(Struct, frozen=True):
     shared_dir: str = ""
+    worker_group: str = ""
     state_dirs: StateDirs = field(default_factory=StateDirs)
-    command: str = ""
 
 
 def check_deadline(config: "Config") -> None:
@@ -45,24 +46,14 @@ def check_deadline(config: "Config") -> None:
         if section != Deadline():
             raise BadValue("deadline", f"the scheduler is {config.scheduler}. Remove this section")
         return
-    for name, path in (("shared_dir", section.shared_dir), ("command", section.command)):
-        if path and not (path.startswith("/") and path.isprintable()):
-            raise BadValue(f"deadline.{name}", "write its full path on this host")
+    if section.shared_dir and not (section.shared_dir.startswith("/") and section.shared_dir.isprintable()):
+        raise BadValue("deadline.shared_dir", "write its full path on this host")
     for name in StateDirs.__struct_fields__:
         if not _FULL_PATH.fullmatch(getattr(section.state_dirs, name)):
             raise BadValue(f"deadline.state_dirs.{name}", "write a full path on the Worker's own disk")
-    for key, why in _meaningless(config):
-        raise BadValue(key, f"{why}. Remove it")
-
-
-def _meaningless(config: "Config") -> Iterator[tuple[str, str]]:
     stock = type(config)("deadline", config.controller)
     for key, why in _MEANINGLESS.items():
         if attrgetter(key)(config) != attrgetter(key)(stock):
-            yield key, why
-    scopes = {f"jobs.partitions.{name}": rules for name, rules in config.jobs.partitions.items()}
-    scopes |= {f"jobs.groups.{name}": rules for name, rules in config.jobs.groups.items()}
-    for key, rules in {"jobs": config.jobs, **scopes}.items():
-        yield from ((f"{key}.{name}", _NO_RUNNER) for name in ("no_retry_on", "snapshot_files") if getattr(rules, name))
-        if (rules.error_policy or "").lower() == "restart":
-            yield f"{key}.error_policy", "Deadline cannot restart a task in place"
+            raise BadValue(key, f"{why}. Remove it")
+    if (config.jobs.error_policy or "").lower() == "restart":
+        raise BadValue("jobs.error_policy", "Deadline cannot restart a task in place. Remove it")

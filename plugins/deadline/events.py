@@ -1,41 +1,48 @@
 """What the event plugin does on each of Deadline's events. Its entry file catches whatever these raise."""
 
+import os
+import re
+import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..common.alerts.alert import Alert
 from ..common.policy.blame import Strike
-from . import jobs, workers
+from . import jobs
+from .folder import PATIENCE_S, patiently
 from .ledger import Count, Ledger
-from .share import PATIENCE_S, Share
-from .snapshot import FarmSnapshot
-from .trial import Trial
+from .share import SCRIPT_NAME, WEEK_S, Mark, Share, read_marks
+from .trial import Farm, Trial
+from .workers import Workers
 
-_LOOK_AGAIN_S = 10
-_LOOK_WHEN_IDLE_FOR_S = 86400
-_LONGEST_MESSAGE = 300
+_MOST_JOBS = 50
 _counting = threading.Lock()
 """A Worker's concurrent tasks share one event sandbox."""
 
 
 class Events:
-    def __init__(self, repository: Any, farm: FarmSnapshot, log: Callable[[str], None]) -> None:
+    def __init__(self, repository: Any, farm: Farm, log: Callable[[str], None]) -> None:
         self._repository, self._farm, self._log = repository, farm, log
-        self._share = Share(repository, farm["shared_dir"])
-        self._trial = Trial(repository, farm, log, self._alert)
+        self._share = Share(str(repository.CheckPathMapping(farm["shared_dir"])))
+        self._workers = Workers(repository, self._share)
+        self._trial = Trial(self._workers, self._share, farm, log)
         self._counts = farm["rule"] != "off"
+        self._host = re.sub(r"[^\w-]", "_", socket.gethostname().lower())[:64]
+        self._registered: set[Mark] = set()
+        self._failed_jobs: dict[str, Any] = {}
+        """Only an event hands out a job."""
 
     def job_submitted(self, job: Any) -> None:
-        policy = jobs.Policy(job, self._farm["jobs"])
+        policy = jobs.Policy(job, self._farm["rules"])
         for note in policy.notes:
             self._log(f"job {job.JobId}: {note}")
         changed = not self._farm["observe"] and policy.write_into(job)
         try:
-            if self._counts and policy.wanted:
-                if not self._share.has(script := self._share.script()):
+            if self._counts and self._farm["rules"]["runner"]:
+                script = str(self._repository.CheckPathMapping(f"{self._farm['shared_dir']}/{SCRIPT_NAME}"))
+                if not _is_file(script):
                     raise FileNotFoundError(f"{script} is not there. Mount it, or add a path mapping for it")
                 changed = jobs.attach(job, script) or changed
         except OSError as error:
@@ -46,105 +53,92 @@ class Events:
     def apply_policy(self, job: Any, task: Any, report: Any) -> None:
         if self._farm["observe"] or task is None:
             return
-        policy = jobs.Policy(job, self._farm["jobs"])
+        policy = jobs.Policy(job, self._farm["rules"])
         if policy.write_into(job):  # its extra info was edited, or it was queued before the install
-            self._edit(job, lambda fresh: jobs.Policy(fresh, self._farm["jobs"]).write_into(fresh))
-        if policy.may_suspend and (why := policy.why_suspend(1) or policy.why_suspend(self._attempt(job, report))):
+            self._repository.SaveJob(job)
+        if policy.why_suspend:
             self._repository.SuspendTasks(job, [task])
-            self._log(f"task {job.JobId}:{task.TaskId} is suspended: {why}")
+            self._log(f"task {job.JobId}:{task.TaskId} is suspended: {policy.why_suspend}")
 
     def count_error(self, job: Any, task: Any, report: Any) -> None:
         # The error of a stalled Worker is reported on some other host.
-        worker, message = str(report.ReportSlaveName or ""), str(report.ReportMessage or "")
-        if jobs.blames_our_script(job, message) and not self._share.has(script := str(job.JobPostTaskScript)):
-            self._edit(job, jobs.detach)
-            text = f"{worker} cannot reach {script}, so job {job.JobId} goes on without it"
-            self._alert(Alert("unwell", "the post-task script", text, undo="Mount it there, or add a path mapping"))
+        worker, now_s = str(report.ReportSlaveName or ""), time.time()
+        error = Mark(now_s, worker, "error", str(report.ReportTaskID), self._host, str(job.JobId))
+        if jobs.blames_our_script(job, str(report.ReportMessage)) and not _is_file(script := job.JobPostTaskScript):
+            jobs.detach(job)
+            self._repository.SaveJob(job)
+            self._log(f"{worker} cannot reach {script}, so job {job.JobId} goes on without it")
+            self._trial.alert("unreachable", [error])
         elif self._counts and Ledger(self._farm["state_dirs"], worker).is_here():
-            with self._count(worker) as (count, now_s):
+            with self._count(worker) as count:
                 unwatched, count.unwatched = count.unwatched, False
-                if not jobs.is_watched(job) or self._is_out(worker, count, now_s):
-                    return
-                if unwatched:
-                    count.clear(now_s)
-                # Deadline hands a Worker the same task again, and each of those errors counts: hence `schedd`.
-                label, log = f"{job.JobId}:{report.ReportTaskID}", " ".join(message[:_LONGEST_MESSAGE].split())
-                strike = Strike(label, str(report.ReportJobUserName), now_s, schedd=repr(now_s), log=log)
-                count.streak = count.streak.after_failure(strike)
-                self._look(worker, count, now_s, str(job.JobId))
+                if jobs.is_watched(job) and not count.case:
+                    count.clear(now_s if unwatched else 0)
+                    self._count_error(job, error, str(report.ReportJobUserName), count)
 
     def worker_started(self, worker: str) -> None:
-        if not self._farm["observe"]:
-            workers.finish_enabling(self._repository, worker)
         self.worker_busy(worker, None)
+        for order in self._share.open_orders(time.time()):
+            if order.worker.lower() == worker.lower():
+                self._trial.obey(order)
 
     def worker_busy(self, worker: str, job: Any) -> None:
-        """No judgement here: this task may be the success that clears the Worker."""
         if self._counts:
-            with self._count(worker) as (count, now_s):
-                self._is_out(worker, count, now_s)
-                if job is not None and not jobs.is_watched(job):
-                    count.unwatched = True
+            with self._count(worker) as count:
+                count.unwatched |= job is not None and not jobs.is_watched(job)
+        self.register(worker)
 
-    def worker_idle(self, worker: str) -> None:
-        """Evidence may have appeared since its last error."""
-        if self._counts and Ledger(self._farm["state_dirs"], worker).is_here():
-            with self._count(worker) as (count, now_s):
-                recent = any(now_s - strike.ended_s < _LOOK_WHEN_IDLE_FOR_S for strike in count.streak.strikes)
-                if not self._is_out(worker, count, now_s) and recent and not count.unwatched:
-                    self._look(worker, count, now_s, None)
+    def register(self, worker: str) -> None:
+        now_s = time.time()
+        if (mark := Mark(now_s - now_s % WEEK_S, worker, host=self._host)) not in self._registered:
+            self._share.workers.create(str(mark))
+            self._registered.add(mark)
 
     def house_cleaning(self) -> None:
-        for settings in () if self._farm["observe"] else self._repository.GetSlaveSettingsList(True):
-            if settings.SlaveEnabled and workers.our_reason(settings):
-                workers.finish_enabling(self._repository, settings.SlaveName)
+        self._trial.clean_house()
 
-    def _look(self, worker: str, count: Count, now_s: float, job: str | None) -> None:
-        """After an error on this job, or when idle. The older the streak, the less often."""
-        if len(strikes := count.streak.strikes) < self._farm["limit"]:
-            return
-        pause_s = max(_LOOK_AGAIN_S, (now_s - strikes[-1].ended_s) / 10)
-        count.looked_s = {old: at_s for old, at_s in count.looked_s.items() if 0 <= now_s - at_s < pause_s}
-        if (occasion := job or "idle") not in count.looked_s:
-            count.looked_s[occasion] = now_s
-            self._trial.hold(worker, count, now_s, after_error=job is not None)
+    def _count_error(self, job: Any, error: Mark, owner: str, count: Count) -> None:
+        # Deadline hands a Worker the same task again, and each of those errors counts: hence `schedd`.
+        strike = Strike(f"{error.job}:{error.task}", owner, error.time_s, schedd=repr(error.time_s))
+        count.streak = count.streak.after_failure(strike)
+        self._failed_jobs = dict(list(self._failed_jobs.items())[-_MOST_JOBS:]) | {error.job: job}
+        if self._farm["rule"] == "evidence":
+            # From the first error: another Worker may complete this task long before the third.
+            self._share.evidence.make(error.job, 0o1777).create(str(error._replace(job="")))
+        at_limit = len(count.streak.strikes) >= self._farm["limit"]
+        if at_limit and (judgement := self._trial.hold(error, count)):
+            self._give_back(judgement.eaten or count.streak.strikes, convicted=judgement.step == "disable")
 
-    def _is_out(self, worker: str, count: Count, now_s: float) -> bool:
-        """Tasks that were running when it was disabled may still fail."""
-        if count.out and (settings := workers.finish_enabling(self._repository, worker)).SlaveEnabled:
-            count.out = False
-            count.enabled_mark = workers.enabled_mark(settings)
-            count.clear(now_s)
-        return count.out
+    def _give_back(self, strikes: Sequence[Strike], convicted: bool) -> None:
+        """The tasks that our policy stopped. For a suspect, that is their second opinion."""
+        labels = {strike.job for strike in strikes}
+        for id in self._failed_jobs.keys() & {label.partition(":")[0] for label in labels}:
+            policy = jobs.Policy(job := self._failed_jobs[id], self._farm["rules"])
+            if policy.applies and (convicted or (self._farm["second_opinions"] and policy.allows_second_opinion)):
+                stopped, put_back = ("Suspended", "ResumeTasks") if policy.why_suspend else ("Failed", "RequeueTasks")
+                own = (task for task in self._repository.GetJobTasks(job, True) if f"{id}:{task.TaskId}" in labels)
+                if tasks := [task for task in own if str(task.TaskStatus) == stopped]:
+                    getattr(self._repository, put_back)(job, tasks)
 
     @contextmanager
-    def _count(self, worker: str) -> Iterator[tuple[Count, float]]:
+    def _count(self, worker: str) -> Iterator[Count]:
         if not _counting.acquire(timeout=PATIENCE_S):
             raise TimeoutError("another event is still waiting for the repository")
         try:
-            ledger, now_s = Ledger(self._farm["state_dirs"], worker), time.time()
-            ledger.claim()
-            count = ledger.read(now_s)
+            (ledger := Ledger(self._farm["state_dirs"], worker)).claim()
+            count = ledger.read(time.time())
             try:
-                yield count, now_s
+                if count.case and self._workers.standing(worker)[0]:
+                    case, count.case = count.case, ""
+                    # House cleaning may run as an account that cannot remove it.
+                    if any(error.worker == worker for error in read_marks(self._share.out, case)):
+                        self._share.out.remove(case)
+                yield count
             finally:
                 ledger.write(count)
         finally:
             _counting.release()
 
-    def _attempt(self, job: Any, report: Any) -> int:
-        """This report may or may not be among the saved ones yet."""
-        reports = (*self._repository.GetJobReports(job.JobId).GetErrorReports(), report)
-        return len({str(other.ReportID) for other in reports if other.ReportTaskID == report.ReportTaskID})
 
-    def _edit(self, job: Any, change: Callable[[Any], bool]) -> None:
-        """The save writes the whole job, and the Worker's copy is as old as its task."""
-        if (fresh := self._repository.GetJob(job.JobId, True)) is not None and change(fresh):
-            self._repository.SaveJob(fresh)
-
-    def _alert(self, alert: Alert) -> None:
-        self._log(alert.text)
-        try:
-            self._share.spool(alert)
-        except OSError as error:
-            self._log(f"no alert is sent for that: {error}")
+def _is_file(path: object) -> bool:
+    return patiently(lambda: os.path.isfile(str(path)))

@@ -3,13 +3,12 @@
 import ntpath
 from typing import TYPE_CHECKING, Any
 
-from ..common.policy.attempts import Failure, Standing, decide, refusal, settings_in_force
+from ..common.policy.attempts import Failure, Standing, allows_second_opinion, decide, refusal, settings_in_force
 from ..common.policy.attributes import ATTRIBUTES
-from ..common.policy.rules import rules_for
-from .snapshot import SCRIPT_NAME
+from .share import SCRIPT_NAME
 
 if TYPE_CHECKING:
-    from ..common.policy.rules import Snapshot
+    from ..common.policy.rules import Rules
 
 STUDIO_SCRIPT_KEY, NOTE_KEY = "mulligan_post_task_script", "mulligan_note"
 _LIMIT_KEY = "mulligan_task_errors"
@@ -46,50 +45,40 @@ def blames_our_script(job: Any, message: str) -> bool:
     return is_watched(job) and SCRIPT_NAME in message and not (studios and studios in message.replace(SCRIPT_NAME, ""))
 
 
-def has_our_limit(job: Any) -> bool:
+def _has_our_limit(job: Any) -> bool:
     return bool(job.JobOverrideTaskFailureDetection) and _key(job, _LIMIT_KEY) == str(job.JobFailureDetectionTaskErrors)
 
 
 class Policy:
     """What a job's extra info and the site's defaults ask for. With neither, Deadline's own behaviour stays."""
 
-    def __init__(self, job: Any, site: "Snapshot") -> None:
-        rules = rules_for(site, str(job.JobPool), str(job.JobGroup))
-        self.wanted = rules["runner"]
+    def __init__(self, job: Any, rules: "Rules") -> None:
         own, self.notes = _read_attributes(job)
-        has_own_limit = job.JobOverrideTaskFailureDetection and not has_our_limit(job)
+        has_own_limit = job.JobOverrideTaskFailureDetection and not _has_our_limit(job)
         by_default = not has_own_limit and any(name in rules for name in _EXPRESSIBLE)
-        self.applies = self.wanted and bool(own or by_default)
+        self.applies = rules["runner"] and bool(own or by_default)
         if own and (problem := refusal(Standing(own), rules)):
             self.notes.append(problem)
         if own.get("error_policy") == "restart":
             self.notes.append("Deadline cannot restart a task in place, so it is requeued")
-        # What Deadline does with a failed task anyway.
-        self._rules = rules.copy()
-        self._rules.setdefault("error_policy", "requeue")
-        self._standing = Standing(own)
-        self._settings = settings_in_force(self._standing, self._rules)
-
-    @property
-    def may_suspend(self) -> bool:
-        return self.applies and "retain" in (self._settings["error_policy"], self._settings["after_last_attempt"])
-
-    def why_suspend(self, attempt: int) -> str:
-        decision = decide(Failure(attempt, code=1), self._standing, self._rules)
-        return decision.reason if decision.step == "retain" else ""
+        rules, standing = rules.copy(), Standing(own)
+        rules.setdefault("error_policy", "requeue")  # what Deadline does with a failed task anyway
+        self._settings, first = settings_in_force(standing, rules), decide(Failure(1, code=1), standing, rules)
+        self.why_suspend = first.reason if self.applies and first.step == "retain" else ""
+        self.allows_second_opinion = allows_second_opinion(1, standing, rules)
 
     def write_into(self, job: Any) -> bool:
         """Deadline itself then requeues a task, and fails it at the limit. 0 is no limit."""
         changed = _set_key(job, NOTE_KEY, "; ".join(self.notes))
         if self.applies:
             attempts = 1 if self._settings["error_policy"] == "reclaim" else int(self._settings["max_attempts"])
-            limit = 0 if self.may_suspend else attempts
-            if has_our_limit(job) and job.JobFailureDetectionTaskErrors == limit:
+            limit = 0 if self.why_suspend else attempts
+            if _has_our_limit(job) and job.JobFailureDetectionTaskErrors == limit:
                 return changed
             job.JobOverrideTaskFailureDetection, job.JobFailureDetectionTaskErrors = True, limit
             _set_key(job, _LIMIT_KEY, str(limit))
             return True
-        if has_our_limit(job):
+        if _has_our_limit(job):
             job.JobOverrideTaskFailureDetection = False
         return _set_key(job, _LIMIT_KEY, "") or changed
 

@@ -1,61 +1,97 @@
-"""The shared folder, which holds the post-task script and the alerts. A file server that hangs stalls no callback."""
+"""What the Workers, house cleaning and the admin's host tell each other through the shared folder.
 
-import os
-import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+All of it is marks, as names of files or as their lines. Job owners can forge one, so a mark holds no free text, and
+none disables a Worker that its own host has not taken out.
+"""
 
-from ..common.alerts.alert import Alert
-from ..common.alerts.spool import spool_alert
-from .snapshot import SCRIPT_NAME, SPOOL_NAME
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-PATIENCE_S = 5
-Result = TypeVar("Result")
+from .folder import Folder
+
+FORMAT = 1
+SCRIPT_NAME = "mulligan_post_task.py"
+DAY_S, WEEK_S = 86400, 7 * 86400
+SLOT, HAND = "slot-", "hand-"
+"""How a case's name begins. Only slots count against `hosts.max_disabled`."""
+_MARK = re.compile(r"([0-9]{1,10}\.[0-9]{3})\+(\w[\w.-]{0,63})" + r"(?:\+([\w.-]{0,64}))?" * 4)
+
+
+class Mark(NamedTuple):
+    time_s: float
+    worker: str
+    what: str = ""
+    task: str = ""
+    host: str = ""
+    job: str = ""
+
+    def __str__(self) -> str:
+        if not _MARK.fullmatch(text := "+".join((f"{self.time_s:.3f}", *self[1:])).rstrip("+")):
+            raise ValueError(f"a name in {text!a} has more than 64 letters, digits and ._-")
+        return text
+
+
+def parse(names: Iterable[str]) -> list[Mark]:
+    return [Mark(float(match[1]), *match.groups("")[1:]) for match in map(_MARK.fullmatch, names) if match]
+
+
+def read_marks(folder: Folder, name: str) -> list[Mark]:
+    return parse(folder.read(name).decode(errors="replace").split())
+
+
+def write_marks(folder: Folder, name: str, marks: Sequence[Mark]) -> bool:
+    return folder.create(name, "\n".join(map(str, marks)).encode())
 
 
 class Share:
-    def __init__(self, repository: Any, folder: str) -> None:
-        self._repository, self._folder = repository, folder
-        self._call = threading.Thread()
-        self._overdue = False
+    def __init__(self, path: str) -> None:
+        self.workers = Folder(path, f"workers-{FORMAT}")
+        """A mark for each Worker and week."""
+        self.evidence = Folder(path, f"evidence-{FORMAT}")
+        """A folder for each job that has had an error: a mark for each `error`, and for each task `done` since."""
+        self.out = Folder(path, f"out-{FORMAT}")
+        """A case for each Worker that is out, which lists its errors."""
+        self.notes = Folder(path, f"notes-{FORMAT}")
+        """That a Worker was `enabled`; and, with the time of its case or order, that it is `convicted` or `obeyed`."""
+        self.alerts = Folder(path, f"alerts-{FORMAT}")
+        self.orders = Folder(path, f"orders-{FORMAT}")
+        """Only the admin writes here. An order holds the reason for disabling, or nothing for enabling."""
 
-    def script(self) -> str:
-        """The post-task script's path on this machine."""
-        return self._here(SCRIPT_NAME)
+    def register(self, now_s: float) -> dict[str, Mark]:
+        """The Workers of this week and the last, by name in lower case."""
+        return {mark.worker.lower(): mark for mark in parse(self.workers.names()) if now_s - mark.time_s < 2 * WEEK_S}
 
-    def has(self, path: str) -> bool:
-        return self._patiently(lambda: os.path.isfile(path))
+    def evidence_of(self, job: str) -> list[Mark]:
+        with suppress(OSError):  # unknown, which keeps no suspect out past its wait
+            return parse(Folder(*self.evidence.parts, job).names())
+        return []
 
-    def spool(self, alert: Alert) -> None:
-        folder = Path(self._here(SPOOL_NAME))
+    def enabled_s(self, worker: str) -> float:
+        notes = (note for note in parse(self.notes.names()) if note.what == "enabled")
+        return max((note.time_s for note in notes if note.worker.lower() == worker.lower()), default=0)
 
-        def write() -> None:
-            # Where the share is not mounted, a new folder would only hide the alert.
-            if not folder.is_dir():
-                raise FileNotFoundError(f"{folder} is not there")
-            spool_alert(folder, alert)
+    def claim_slot(self, errors: Sequence[Mark], most: int) -> str:
+        """Empty if there is none. Workers that ask in the same instant all try the same names, and one gets each."""
+        taken = {name for name in self.out.names() if name.startswith(SLOT)}
+        free = (name for number in range(most) if len(taken) < most and (name := f"{SLOT}{number}") not in taken)
+        return next((name for name in free if write_marks(self.out, name, errors)), "")
 
-        self._patiently(write)
+    def open_orders(self, now_s: float) -> list[Mark]:
+        """Oldest first. One that waits for a day lapses."""
+        orders = [order for order in parse(self.orders.names()) if now_s - order.time_s < DAY_S]
+        notes = set(parse(self.notes.names())) if orders else set()
+        return sorted(order for order in orders if order._replace(what="obeyed") not in notes)
 
-    def _here(self, name: str) -> str:
-        return str(self._repository.CheckPathMapping(f"{self._folder}/{name}"))
-
-    def _patiently(self, call: Callable[[], Result]) -> Result:
-        results: list[Result] = []
-        errors: list[OSError] = []
-
-        def run() -> None:
-            try:
-                results.append(call())
-            except OSError as error:
-                errors.append(error)
-
-        if not (self._overdue and self._call.is_alive()):
-            self._call = thread = threading.Thread(target=run, daemon=True)
-            thread.start()
-            thread.join(PATIENCE_S)
-            self._overdue = thread.is_alive()
-        if not results:
-            raise errors[0] if errors else TimeoutError(f"{self._folder} did not answer in {PATIENCE_S} s")
-        return results[0]
+    def sweep(self, now_s: float, out: Collection[str]) -> Iterator[bool]:
+        """Removes what is stale, a file at each step."""
+        for job in self.evidence.names():
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if now_s - self.evidence.status(job).st_mtime > DAY_S:
+                    yield from map((folder := Folder(*self.evidence.parts, job)).remove, folder.names())
+                    yield self.evidence.remove(job)
+        if self.notes.create(str(Mark(now_s - now_s % DAY_S, "mulligan", "swept"))):
+            for folder in (self.notes, self.alerts, self.workers):
+                old = (mark for mark in parse(folder.names()) if now_s - mark.time_s > 2 * WEEK_S)
+                yield from (folder.remove(str(mark)) for mark in old if mark.worker not in out)

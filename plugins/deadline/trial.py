@@ -1,89 +1,153 @@
-"""What follows when a Worker's streak has reached the limit. Only this asks the repository about a streak."""
+"""What follows when a Worker's streak reaches the limit.
 
-import shlex
-from collections.abc import Callable, Sequence
-from typing import Any
+The Worker takes itself out. If evidence has yet to come it is only a suspect, and since a disabled Worker may get no
+events, house cleaning then convicts or releases it.
+"""
 
-from ..common.alerts.alert import Alert, Kind
-from ..common.policy.blame import DISABLED, Judgement, Strike, judge_host, most_disabled
-from . import workers
-from .evidence import JobRecord, read_records, task_of, weigh
-from .jobs import has_our_limit
-from .ledger import Count, Ledger
-from .snapshot import FarmSnapshot
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypedDict
+
+from ..common.policy.attempts import SECOND_OPINION_WAIT_S
+from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT, Judgement, Strike, judge_host, most_disabled
+from .evidence import JobRecord
+from .folder import PATIENCE_S
+from .ledger import Count
+from .share import HAND, Mark, Share, read_marks, write_marks
+from .workers import Workers
+
+if TYPE_CHECKING:
+    from ..common.policy.rules import Rules
+
+_SETTLE_S = 300
+"""A Worker claims its slot before it disables itself, so a new slot is not yet a stale one."""
+
+
+class Farm(TypedDict):
+    """What the plugin knows of mulligan.yaml. `install` writes it into the plugin's entry file."""
+
+    observe: bool
+    rule: str
+    limit: int
+    max_disabled: str
+    second_opinions: bool
+    alerts: bool
+    rules: "Rules"
+    shared_dir: str
+    state_dirs: dict[str, str]
+    """By `sys.platform`."""
 
 
 class Trial:
-    def __init__(
-        self, repository: Any, farm: FarmSnapshot, log: Callable[[str], None], alert: Callable[[Alert], None]
-    ) -> None:
-        self._repository, self._farm, self._log, self._alert = repository, farm, log, alert
+    def __init__(self, workers: Workers, share: Share, farm: Farm, log: Callable[[str], None]) -> None:
+        self._workers, self._share, self._farm, self._log = workers, share, farm, log
 
-    def hold(self, worker: str, count: Count, now_s: float, after_error: bool) -> None:
-        settings = workers.finish_enabling(self._repository, worker)
-        mark = workers.enabled_mark(settings)
-        if mark != count.enabled_mark:
-            count.enabled_mark = mark
-            count.clear(min(float(mark or 0), now_s))
-        if not settings.SlaveEnabled:
-            count.clear(now_s)
-        strikes, plain = count.streak.strikes, self._farm["rule"] == "plain"
-        if len(strikes) < self._farm["limit"]:
-            return
-        records = read_records(self._repository, strikes, self._is_here)
-        evidence = weigh(strikes, records, worker)
-        judgement = judge_host(strikes, evidence, self._farm["limit"], plain, probe="")
-        if judgement.step == "disable":
-            self._disable(worker, judgement, count, records, now_s)
-        elif after_error:
+    def hold(self, last: Mark, count: Count) -> Judgement | None:
+        """On the Worker, after this error. Returns the judgement if it goes out."""
+        worker, now_s = last.worker, last.time_s
+        count.clear(min(now_s, self._share.enabled_s(worker)) if self._workers.standing(worker)[0] else now_s)
+        labels = ((strike.ended_s, *strike.job.partition(":")) for strike in count.streak.strikes)
+        errors = [last._replace(time_s=time_s, job=job, task=task) for time_s, job, _, task in labels]
+        judgement, awaited = self._judge(errors, [strike.owner for strike in count.streak.strikes], {})
+        convicted, observe = judgement.step == "disable", self._farm["observe"]
+        if not convicted and (judgement.step == "serve" or observe or awaited <= set(count.waited_for)):
             self._log(f"{worker} stays in: {judgement.reason}")
-            if judgement.step == "suspect" and evidence[-1].elsewhere == "waiting":
-                self._make_way(worker, records[task_of(strikes[-1])[0]])
+            return None
+        count.case = "" if observe else self._claim_slot(errors, convicted, now_s)
+        if count.case and self._take_out(errors, judgement, was=""):
+            count.waited_for = sorted(awaited.union(count.waited_for))
+            return judgement
+        why = "mulligan only observes" if observe else "hosts.max_disabled is reached, or no other host is left"
+        self._log(f"{worker} stays in, as {why}: {judgement.reason}")
+        if convicted and not (count.told or count.case):
+            count.told = True
+            self.alert("observed" if observe else "capped", errors)
+        return None
 
-    def _is_here(self, worker: str) -> bool:
-        return Ledger(self._farm["state_dirs"], worker).folder.exists()
+    def clean_house(self) -> None:
+        """What does not fit in its time is left to the next one."""
+        end_s = time.monotonic() + PATIENCE_S
+        for _ in self._chores(time.time()):
+            if time.monotonic() > end_s:
+                return
 
-    def _enabled_workers(self) -> int:
-        return sum(bool(settings.SlaveEnabled) for settings in self._repository.GetSlaveSettingsList(True))
+    def obey(self, order: Mark) -> None:
+        if order.what == "enable":
+            done = self._workers.enable(order.worker)
+        elif done := self._workers.disable(order.worker, BY_HAND + self._share.orders.read(str(order)).decode()):
+            self._share.out.remove(case := HAND + order.worker.lower())
+            write_marks(self._share.out, case, [order])
+        if not done:
+            self._log(f"{order.worker} was disabled by someone else, so the order to {order.what} it is dropped")
+        self._share.notes.create(str(order._replace(what="obeyed")))
 
-    def _make_way(self, worker: str, record: JobRecord) -> None:
-        """A Worker that fails fast takes its own task back, and no other gets to show whose fault it is."""
-        wanted = self._farm["second_opinions"] and not self._farm["observe"]
-        if not wanted or record.job.JobIgnoreBadSlaveDetection:
-            return
-        # The last Worker that could take a broken job stays with it, so that the job reaches its error limit.
-        if record.has_clean_worker(worker.lower()) or (not record.errors and self._enabled_workers() > 1):
-            self._repository.AddBadSlaveForJob(record.job, worker)
-            self._log(f"{worker} leaves job {record.job.JobId} to other Workers")
+    def alert(self, what: str, errors: Sequence[Mark]) -> None:
+        try:
+            if self._farm["alerts"]:
+                write_marks(self._share.alerts, str(Mark(time.time(), errors[-1].worker, what)), errors)
+        except OSError as error:
+            self._log(f"no alert is sent for that: {error}")
 
-    def _disable(
-        self, worker: str, judgement: Judgement, count: Count, records: dict[str, JobRecord], now_s: float
-    ) -> None:
-        farm = list(self._repository.GetSlaveSettingsList(True))
-        out = sum(not other.SlaveEnabled and workers.our_reason(other).startswith(DISABLED) for other in farm)
-        evidence = tuple(f"task {strike.job} of {strike.owner}: {strike.log}" for strike in judgement.eaten[-10:])
-        name = shlex.quote(worker)
+    def _chores(self, now_s: float) -> Iterator[object]:
+        yield from map(self.obey, orders := self._share.open_orders(now_s))
+        ordered, out, records = {order.worker for order in orders}, set(), dict[str, JobRecord]()
+        for name in random.sample(names := self._share.out.names(), len(names)):
+            yield (errors := read_marks(self._share.out, name))
+            try:
+                if errors and self._review(name, errors, records, now_s):
+                    out.add(errors[-1].worker)
+                    continue
+                settled = now_s - self._share.out.status(name).st_mtime > _SETTLE_S
+                if settled or any(error.worker in ordered for error in errors):
+                    self._share.out.remove(name)
+            except Exception as error:  # one forged case must not keep the real suspects out
+                self._log(f"skipped the case {name!a}: {error!r}")
+        yield from self._share.sweep(now_s, out)
 
-        def hold_back(kind: Kind, why: str) -> None:
-            if not count.told:
-                count.told, text = True, f"{worker} would be disabled, but {why}: {judgement.reason}"
-                self._alert(Alert(kind, worker, text, evidence, f"mulligan host disable {name}"))
+    def _review(self, name: str, errors: list[Mark], records: dict[str, JobRecord], now_s: float) -> bool:
+        """False if Deadline, which alone is believed, did not have the Worker out for this case."""
+        _, reason = self._workers.standing(worker := errors[-1].worker)
+        if name.startswith(HAND) or not reason.startswith(SUSPECT):
+            return reason.startswith(BY_HAND if name.startswith(HAND) else DISABLED)
+        judgement, _ = self._judge(errors, [""] * len(errors), records)
+        wanted = self._farm["rule"] == "evidence" and not self._farm["observe"]
+        if wanted and judgement.step == "disable":
+            self._take_out(errors, judgement, was=reason)
+        elif not wanted or judgement.step == "serve" or abs(now_s - errors[-1].time_s) > SECOND_OPINION_WAIT_S:
+            self._workers.release(worker, judgement.reason + ", but no evidence has come" * (judgement.step != "serve"))
+            self._share.out.remove(name)
+        return True
 
-        if self._farm["observe"]:
-            hold_back("host-disabled", "mulligan only observes")
-        elif out >= most_disabled(self._farm["max_disabled"], len(farm)):
-            hold_back("too-many-disabled", f"{out} of {len(farm)} Workers already are, which is hosts.max_disabled")
-        elif workers.disable(self._repository, worker, DISABLED + judgement.reason):
-            count.clear(now_s)
-            count.out = True
-            text = f"{worker} is disabled: {judgement.reason}"
-            self._alert(Alert("host-disabled", worker, text, evidence, f"mulligan host enable {name}"))
-            self._give_back(judgement.eaten, records)
+    def _judge(
+        self, errors: Sequence[Mark], owners: Sequence[str], records: dict[str, JobRecord]
+    ) -> tuple[Judgement, set[str]]:
+        """Also the jobs in which a task has yet to be tried elsewhere. It adds what it reads to `records`."""
+        for job in {error.job for error in errors} - records.keys():
+            records[job] = JobRecord(self._share.evidence_of(job))
+        strikes = [Strike(f"{e.job}:{e.task}", owner, e.time_s) for e, owner in zip(errors, owners, strict=True)]
+        if len({strike.job for strike in strikes}) < len(strikes):
+            # A frame that no one else has tried may be a bad one, and trying it again is no word from one more user.
+            strikes = [replace(strike, owner="") for strike in strikes]
+        evidence, plain = [records[error.job].about(error) for error in errors], self._farm["rule"] == "plain"
+        awaited = {error.job for error, known in zip(errors, evidence, strict=True) if known.elsewhere == "waiting"}
+        return judge_host(strikes, evidence, self._farm["limit"], plain, probe=""), awaited
 
-    def _give_back(self, eaten: Sequence[Strike], records: dict[str, JobRecord]) -> None:
-        """Deadline's task limit, which we set, cannot tell a Worker's fault from the task's own."""
-        for id, record in records.items():
-            ids = {task for job, task in map(task_of, eaten) if job == id}
-            failed = [task for name, task in record.tasks.items() if name in ids and str(task.TaskStatus) == "Failed"]
-            if failed and has_our_limit(record.job):
-                self._repository.RequeueTasks(record.job, failed)
+    def _claim_slot(self, errors: Sequence[Mark], convicted: bool, now_s: float) -> str:
+        """A suspect needs a Worker on another host to stay in, to try its tasks."""
+        register = self._share.register(now_s)
+        most = most_disabled(self._farm["max_disabled"], len(register))
+        if not convicted:
+            most = min(most, sum(other.host != errors[-1].host for other in register.values()))
+        return self._share.claim_slot(errors, most)
+
+    def _take_out(self, errors: Sequence[Mark], judgement: Judgement, was: str) -> bool:
+        worker, convicted = errors[-1].worker, judgement.step == "disable"
+        if not self._workers.disable(worker, reason := (DISABLED if convicted else SUSPECT) + judgement.reason, was):
+            return False
+        self._log(f"{worker} is {reason.removeprefix('mulligan: ')}")
+        if convicted:
+            self.alert("disabled", errors)
+            self._share.notes.create(str(Mark(errors[-1].time_s, worker, "convicted")))
+        return True

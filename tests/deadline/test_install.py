@@ -1,18 +1,15 @@
 import ast
 import configparser
-import json
 import os
+import re
 import sys
-import threading
 from pathlib import Path
-from types import SimpleNamespace
+from zipfile import ZipFile
 
 import pytest
 
-from mulligan.cli.deadline import set_worker
 from mulligan.common.config_file import parse_config
 from mulligan.common.errors import MulliganError
-from mulligan.deadline import share
 from mulligan.deadline.repository import PACKAGE
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="these commands need root")
@@ -38,18 +35,35 @@ def test_init_and_install_lay_down_a_plugin_that_every_worker_can_read(farm):
 
 def test_the_shipped_code_is_the_common_code_and_imports_only_what_windows_has(farm):
     farm.install()
-    [code] = farm.repository.glob("custom/events/Mulligan/mulligan_*")
-    assert all(content == (PACKAGE / path.relative_to(code)).read_bytes() for path, content in contents(code).items())
-    nodes = [node for file in farm.repository.rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    [code] = map(ZipFile, farm.repository.glob("custom/events/Mulligan/*.zip"))
+    assert all(code.read(name) == (PACKAGE / name).read_bytes() for name in code.namelist())
+    sources = [*map(code.read, code.namelist()), *(file.read_bytes() for file in farm.repository.rglob("*.py"))]
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
     assert {module.partition(".")[0] for module in modules} - (sys.stdlib_module_names - UNIX_ONLY) == {"Deadline"}
 
 
+def test_the_fake_has_no_call_that_the_manual_does_not_list():
+    fake = "".join(file.read_text() for file in Path(__file__).with_name("fake").rglob("*.py"))
+    names = set(re.findall(r'(?:def |self\.|")((?:[A-Z][a-z]+){2,})\b', fake))
+    listed = (Path(__file__).parents[2] / "docs/deadline.md").read_text().partition("## What it assumes")[2]
+    assert len(names) > 30 and names - set(re.findall(r"`(\w+)`", listed)) == set()
+
+
+@pytest.mark.parametrize("way", ["its own file", "a path mapping"])
+def test_a_copy_of_the_plugin_finds_its_code(farm, tmp_path, way):
+    farm.install()
+    installed, farm.world["plugin"] = farm.world["plugin"], str(tmp_path / "copy")
+    os.rename(installed, farm.world["plugin"])
+    farm.world |= {"sets_file": True} if way == "its own file" else {"mappings": {installed: farm.world["plugin"]}}
+    assert farm.job(farm.submit(1))["JobPostTaskScript"]
+
+
 def test_a_new_install_replaces_old_code_and_a_reloaded_plugin_takes_the_new_settings(farm):
     farm.install("r1").submit(1, bad_frames=[0])
     farm.render("r1")
-    (old := farm.repository / "custom/events/Mulligan/mulligan_0123456789ab").mkdir()
+    (old := farm.repository / "custom/events/Mulligan/mulligan_0123456789ab.zip").touch()
     farm.install(hosts={"rule": "plain", "max_consecutive_failures": 2})
     farm.event("r1", "reload")
     farm.render("r1")
@@ -63,6 +77,11 @@ def test_install_writes_nothing_outside_a_repository_or_through_a_link(farm, tmp
     farm.shared.symlink_to(elsewhere)
     assert "is a link" in farm.mulligan("install", "--repository", farm.repository).output
     assert (contents(farm.repository), list(elsewhere.iterdir())) == ({}, [])
+    farm.shared.unlink()
+    farm.shared.mkdir()
+    (farm.shared / "mulligan_post_task.py").symlink_to(elsewhere / "file")
+    farm.install()
+    assert list(elsewhere.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -71,7 +90,8 @@ def test_install_writes_nothing_outside_a_repository_or_through_a_link(farm, tmp
         ("failover: {lease_hosts: [a, b, c]}", "failover"),
         ("hosts: {health_command: /bin/true}", "hosts.health_command"),
         ("jobs: {error_policy: Restart}", "jobs.error_policy"),
-        ("jobs: {groups: {gpu: {no_retry_on: [2]}}}", "jobs.groups.gpu.no_retry_on"),
+        ("jobs: {no_retry_on: [2]}", "jobs.no_retry_on"),
+        ("jobs: {partitions: {comp: {max_attempts: 2}}}", "jobs.partitions"),
         ("slurm: {lease: 5m}", "slurm.lease"),
         ("deadline: {shared_dir: farm}", "deadline.shared_dir"),
         ("deadline: {state_dirs: {windows: Temp}}", "deadline.state_dirs.windows"),
@@ -88,13 +108,11 @@ def test_every_command_gives_a_result_or_one_clear_message(farm, tmp_path):
     for command in ("doctor", "install", "serve"):
         assert "Run `mulligan install --repository DIR`" in farm.mulligan(command).output
     farm.install("r1", "r2")
-    farm.as_admin(lambda: set_worker(farm.setup, "r1", "new fan"))
-    assert json.loads(farm.mulligan("status", "--json").output)["workers"][1]["enabled"]
     for words, code, text in [
-        (["status"], 0, "r1  mulligan: disabled by an admin: new fan"),
-        (["host", "enable", "R1"], 0, "r1 is enabled"),
-        (["host", "disable", "r2", "--reason", "noisy"], 0, "r2 is disabled"),
-        (["doctor"], 0, "lists 2 Workers"),
+        (["status"], 0, "0 of 2 Workers out"),
+        (["status", "--json"], 0, '"name": "r2"'),
+        (["host", "disable", "r9"], 1, "No Worker named 'r9'"),
+        (["doctor"], 0, "2 Workers have run it"),
         (["export", tmp_path / "out"], 1, "need no files"),
         (["init", "deadline", "--lease-hosts", "a,b,c"], 1, "Leave out --lease-hosts"),
         (["host", "lost", "r1"], 1, "in the Monitor"),
@@ -105,20 +123,6 @@ def test_every_command_gives_a_result_or_one_clear_message(farm, tmp_path):
         result = farm.mulligan(*words)
         assert (result.exit_code, text in result.output) == (code, True), (words, result.output)
     farm.configure(hosts={"rule": "plain"})
-    farm.command.write_text("#!/bin/sh\necho Could not connect")
     assert "Mulligan.py is missing or out of date" in farm.mulligan("doctor").output
-    assert "Could not connect" in farm.mulligan("status").output
-
-
-def test_a_file_server_that_hangs_holds_up_one_call_briefly_and_then_none(monkeypatch):
-    answers, calls = threading.Event(), []
-    monkeypatch.setattr(share, "PATIENCE_S", 0.05)
-    monkeypatch.setattr(Path, "is_dir", lambda path: calls.append(path) or not answers.wait())
-    hung = share.Share(SimpleNamespace(CheckPathMapping=str), "/farm")
-    try:
-        for _ in range(3):
-            with pytest.raises(TimeoutError):
-                hung.spool(None)
-        assert len(calls) <= 1
-    finally:
-        answers.set()
+    farm.shared.rename(tmp_path / "unmounted")
+    assert "cannot read the shared folder" in farm.mulligan("status").output

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -23,7 +24,7 @@ def test_each_policy_maps_to_deadlines_own_limit_or_suspension(farm):
         ({"error_policy": "requeue"}, (3, "Failed"), ""),
         ({"max_attempts": "2"}, (2, "Failed"), ""),
         ({" Error-Policy ": ' "retainVolumes"\r'}, (1, "Suspended"), ""),
-        ({"max_attempts": "2", "after_last_attempt": "retain"}, (2, "Suspended"), ""),
+        ({"max_attempts": "2", "after_last_attempt": "retain"}, (2, "Failed"), ""),
         ({"error_policy": "restart", "max_attempts": "4"}, (4, "Failed"), "cannot restart a task in place"),
         ({"max_attempts": "50"}, (5, "Failed"), "5 at most"),
         ({"error_policy": "retian"}, (6, "Queued"), "must be reclaim, retain"),
@@ -35,14 +36,11 @@ def test_each_policy_maps_to_deadlines_own_limit_or_suspension(farm):
         assert note in written and bool(note) == bool(written)
 
 
-def test_the_sites_defaults_go_by_pool_and_yield_to_a_jobs_own_limit(farm):
-    pools = {"Comp": {"error_policy": "retain"}, "sim": {"runner": False}}
-    farm.install("r1", jobs={"max_attempts": 2, "partitions": pools})
+def test_the_sites_default_yields_to_a_jobs_own_limit(farm):
+    farm.install("r1", jobs={"max_attempts": 2})
     own = {"JobOverrideTaskFailureDetection": True, "JobFailureDetectionTaskErrors": 4}
-    jobs = [farm.submit(1, [0], **more) for more in ({}, {"JobPool": "comp"}, own, {"JobPool": "sim"})]
-    outcomes = [(2, "Failed"), (1, "Suspended"), (4, "Failed"), (6, "Queued")]
-    assert [try_until_stopped(farm, job) for job in jobs] == outcomes
-    assert farm.job(jobs[-1])["JobPostTaskScript"] == ""
+    jobs = [farm.submit(1, [0], **more) for more in ({}, own)]
+    assert [try_until_stopped(farm, job) for job in jobs] == [(2, "Failed"), (4, "Failed")]
 
 
 def test_a_policy_edited_in_the_monitor_applies_from_the_next_error(farm):
@@ -75,7 +73,7 @@ def test_the_studios_script_can_still_fail_a_task(farm, studios):
     studios.write_text("def __main__(*args):\n    raise ValueError('black frame')")
     job = farm.install("r1", hosts={"rule": "plain"}).submit(1, JobPostTaskScript=str(studios))
     assert [farm.render("r1") for _ in range(3)] == [False] * 3
-    assert "black frame" in farm.world["reports"][job][0]["ReportMessage"]
+    assert "black frame" in farm.reports[job][0]["ReportMessage"]
     assert farm.disabled() == ["r1"]
 
 
@@ -92,22 +90,25 @@ def test_tasks_of_jobs_queued_before_an_uninstall_still_succeed(farm, studios):
     assert farm.job(farm.submit(1))["JobPostTaskScript"] == ""
 
 
-@pytest.mark.parametrize("fault", ["no code", "bad code", "disk", "link", "count", "spool", "database"])
+@pytest.mark.parametrize("fault", ["no code", "bad code", "disk", "link", "count", "spool", "out", "database"])
 def test_a_fault_of_ours_fails_no_task_and_escapes_no_callback(farm, fault, tmp_path):
     job = farm.install("r1", hosts={"rule": "plain"}).submit(2)
     farm.render("r1")
     farm.close()
     farm.may_skip = True
-    [code], home = farm.repository.glob("custom/events/*/mulligan_*"), farm.disk("r1") / "mulligan-r1"
-    if doomed := {"no code": code, "disk": home, "link": home, "spool": farm.shared / "alerts"}.get(fault):
+    [code], home = farm.repository.glob("custom/events/*/*.zip"), farm.disk("r1") / "mulligan-r1"
+    folders = {"disk": home, "link": home, "spool": farm.shared / "alerts-1", "out": farm.shared / "out-1"}
+    if doomed := folders.get(fault):
         shutil.rmtree(doomed)
-    if damaged := {"bad code": code / "deadline/trial.py", "disk": home, "count": home / "count.json"}.get(fault):
+    if damaged := {"bad code": code, "disk": home, "count": home / "count.json"}.get(fault):
         damaged.write_text("[(")
+    if fault == "no code":
+        code.unlink()
     if fault == "link":
         (tmp_path / "elsewhere").mkdir()
         home.symlink_to(tmp_path / "elsewhere")
     if fault == "database":
-        farm.world["failing"] = ["SaveJob", "GetSlaveSettings", "GetSlaveSettingsList"]
+        farm.world["failing"] = ["SaveJob", "GetSlaveSettings"]
     farm.event("r1", "OnSlaveStarted", "r1")
     farm.event("r1", "OnHouseCleaning")
     farm.event("r1", "OnJobError", farm.job(job), None, None)
@@ -135,3 +136,14 @@ def test_the_script_is_attached_only_where_the_submitter_can_see_it(farm, tmp_pa
     assert "add a path mapping" in farm.log[-1]
     farm.world["mappings"] = {str(farm.shared): str(tmp_path / "mounted")}
     assert farm.job(farm.submit(1))["JobPostTaskScript"] == str(tmp_path / "mounted/mulligan_post_task.py")
+
+
+def test_the_script_runs_on_the_python_of_an_old_render_plugin(farm):
+    if not (pythons := [*Path.home().glob(".pyenv/versions/2.7*/bin/python")]):
+        pytest.skip("no Python 2.7")
+    farm.install()
+    (successes := farm.disk("r1") / "mulligan-r1/successes-1").mkdir(parents=True)
+    call = "import sys; execfile(sys.argv[1]); __main__(type('P', (), {'GetSlaveName': lambda self: 'R1'})())"
+    script = farm.shared / "mulligan_post_task.py"
+    subprocess.run([pythons[0], "-c", call, script], env={"DISK": farm.disk("r1")}, check=True, timeout=60)
+    assert len(list(successes.iterdir())) == 1

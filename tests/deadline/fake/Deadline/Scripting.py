@@ -1,7 +1,6 @@
 """The calls that docs/deadline.md lists, and no others. As in Deadline, an object is a copy until it is saved."""
 
 import copy
-import os
 
 world = {}
 """The repository's data. It comes with each request, and goes back with the answer."""
@@ -25,15 +24,15 @@ class _Record:
 
 
 class Task(_Record):
-    readable = ("TaskId", "TaskStatus", "TaskSlaveName")
+    readable = ("TaskId", "TaskStatus")
 
 
 class Report(_Record):
-    readable = ("ReportID", "ReportTaskID", "ReportSlaveName", "ReportMessage", "ReportJobUserName")
+    readable = ("ReportTaskID", "ReportSlaveName", "ReportMessage", "ReportJobUserName")
 
 
 class Job(_Record):
-    readable = ("JobId", "JobPool", "JobGroup", "JobIgnoreBadSlaveDetection")
+    readable = ("JobId",)
     writable = ("JobPostTaskScript", "JobOverrideTaskFailureDetection", "JobFailureDetectionTaskErrors")
 
     def GetJobExtraInfoKeys(self):
@@ -50,32 +49,8 @@ class Job(_Record):
         del self._values["extra"][key]
 
 
-class _Dictionary(dict):
-    def Add(self, key, value):
-        assert key not in self and isinstance(value, str)
-        self[key] = value
-
-    def Remove(self, key):
-        return self.pop(key, None) is not None
-
-
 class SlaveSettings(_Record):
-    readable = ("SlaveName",)
-    writable = ("SlaveEnabled", "SlaveComment", "SlaveExtraInfoDictionary")
-
-    def __init__(self, values):
-        super().__init__(values | {"SlaveExtraInfoDictionary": _Dictionary(values["SlaveExtraInfoDictionary"])})
-
-    def GetSlaveExtraInfoKeyValueWithDefault(self, key, default):
-        return self.SlaveExtraInfoDictionary.get(key, default)
-
-
-class _Reports:
-    def __init__(self, reports):
-        self._reports = reports
-
-    def GetErrorReports(self):
-        return map(Report, self._reports)
+    writable = ("SlaveEnabled", "SlaveComment")
 
 
 def _call(function):
@@ -90,26 +65,18 @@ def _call(function):
     return staticmethod(recorded)
 
 
-def _move(job, tasks, status):
+def _move(job, tasks, status, only=""):
     assert isinstance(job, Job) and all(isinstance(task, Task) for task in tasks)
-    for task in tasks:
+    for task in (task for task in tasks if only in ("", task.TaskStatus)):
         world["tasks"][job.JobId][int(task.TaskId)]["TaskStatus"] = status
 
 
 class RepositoryUtils:
     @staticmethod
-    def GetEventPluginDirectory(name):
-        return os.path.join(os.environ["REPOSITORY"], "custom", "events", name)
-
-    @staticmethod
     def CheckPathMapping(path):
         for old, new in world["mappings"].items():
             path = path.replace(old, new)
         return path
-
-    @_call
-    def GetJob(id, fresh):
-        return Job(world["jobs"][id]) if id in world["jobs"] else None
 
     @_call
     def SaveJob(job):
@@ -120,10 +87,6 @@ class RepositoryUtils:
         return map(Task, world["tasks"][job.JobId])
 
     @_call
-    def GetJobReports(id):
-        return _Reports(world["reports"][id])
-
-    @_call
     def SuspendTasks(job, tasks):
         _move(job, tasks, "Suspended")
 
@@ -132,20 +95,16 @@ class RepositoryUtils:
         _move(job, tasks, "Queued")
 
     @_call
-    def AddBadSlaveForJob(job, name):
-        world["bad_lists"][job.JobId].append(name)
+    def ResumeTasks(job, tasks):
+        _move(job, tasks, "Queued", only="Suspended")
 
     @_call
     def GetSlaveSettings(name, fresh):
         return SlaveSettings(world["workers"][name.lower()])
 
     @_call
-    def GetSlaveSettingsList(fresh):
-        return map(SlaveSettings, world["workers"].values())
-
-    @_call
     def SaveSlaveSettings(settings):
-        world["workers"][settings.SlaveName.lower()] = settings._values
+        world["workers"][settings._values["name"]] = settings._values
 
     @_call
     def AddSlaveHistoryEntry(name, text):
