@@ -64,7 +64,7 @@ def open_site(config: Config, door: Door) -> Site:
     if config.scheduler == "deadline":
         from ..deadline.site import DeadlineSite
 
-        return DeadlineSite(config, door)
+        return DeadlineSite()
     if config.scheduler == "slurm":
         from ..slurm.site import SlurmSite
 

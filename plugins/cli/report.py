@@ -24,7 +24,7 @@ _MOST_LINES = 20
 def show_report(folder: Path, as_json: bool) -> None:
     setup = load_setup(folder)
     if setup.config.scheduler == "deadline":
-        raise MulliganError("On Deadline, observe mode only alerts. `mulligan status` shows each Worker's count.")
+        raise MulliganError("On Deadline, observe mode only alerts.")
     seen = gather(_fetch(setup))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(summarize(seen))))

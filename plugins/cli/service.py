@@ -40,16 +40,18 @@ def _main(role: str, folder: str) -> None:
         run_clerk(setup, open_jobs(config, door), open_gate(config, door) if watched else None)
     elif role == "alerts":
         from ..common.alerts.checkup import Checkup
-        from ..common.alerts.raising import SPOOL_DIR
+        from ..common.alerts.raising import SPOOL_DIR, start_spooling
         from ..common.alerts.sender import run_sender
 
         roles = local_roles(config, WORKER_MARK.exists())
         name, site = roles.controller or config.controller, open_site(config, door)
         if config.scheduler == "deadline":
+            from ..deadline.relay import Relay
             from ..deadline.repository import placement_of
 
-            place = placement_of(setup)
-            run_sender(setup, place.spool, Checkup(setup, name, roles.services(config), place.check_mounted).examine)
+            start_spooling(SPOOL_DIR)
+            Relay((place := placement_of(setup)).shared_dir).start()
+            run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), place.check_mounted).examine)
         else:
             run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), site.workers).examine)
     else:

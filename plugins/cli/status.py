@@ -13,7 +13,6 @@ import msgspec
 
 from ..common.alerts.printable import printable
 from ..common.config import Setup
-from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.scheduler import Site
 from .host import open_host
@@ -45,15 +44,16 @@ def _report(setup: Setup, site: Site, as_json: bool, unfolded: bool) -> str:
 
 
 def _farm_report(setup: Setup, as_json: bool) -> str:
-    from ..deadline.site import DeadlineSite
+    from ..deadline.site import read_farm
 
-    farm, mode = DeadlineSite(setup.config, Door(timeout_s=60)).farm(), setup.config.mode
+    farm, mode = read_farm(setup), setup.config.mode
     if as_json:
         return msgspec.json.format(msgspec.json.encode({"mode": mode, "workers": farm})).decode()
-    out = sorted((worker for worker in farm if not worker.enabled), key=lambda worker: not worker.reason)
-    width = max((len(worker.name) for worker in out), default=0)
-    rows = (printable(f"{worker.name:{width}}  {worker.reason or 'disabled, but not by mulligan'}") for worker in out)
-    return "\n".join([f"deadline: {len(farm) - len(out)} of {len(farm)} Workers are enabled; mode: {mode}", *rows])
+    rows = [(worker.name, worker.reason) for worker in farm if worker.reason]
+    summary = f"deadline: mulligan has {len(rows)} of {len(farm)} Workers out; mode: {mode}"
+    rows += [(worker.name, f"to be {worker.order}d at the next house cleaning") for worker in farm if worker.order]
+    width = max((len(name) for name, _ in rows), default=0)
+    return "\n".join([summary, *(printable(f"{name:{width}}  {text}") for name, text in rows)])
 
 
 def _keep_showing(report: Callable[[], str], as_json: bool) -> None:

@@ -135,11 +135,11 @@ def worker_state(name: str, record: HostRecord) -> WorkerState:
 
 
 def _survey_farm(setup: Setup) -> Survey:
-    from ..deadline.site import DeadlineSite
+    from ..deadline.site import read_farm
 
-    farm, trouble = _ask(DeadlineSite(setup.config, Door(timeout_s=60)).farm)
+    farm, trouble = _ask(partial(read_farm, setup))
     workers = [WorkerState(worker.name, "unguarded") for worker in farm or ()]
-    reasons = {worker.name: worker.reason or "no reason is given" for worker in farm or () if not worker.enabled}
+    reasons = {worker.name: worker.reason for worker in farm or ()}
     return Survey(setup.config.mode, False, "", trouble, {}, workers, out_of_service(reasons))
 
 

@@ -29,8 +29,8 @@ MEANINGS = {
     "jobs.after_last_attempt": _FOR_JOBS,
     "jobs.no_retry_on": _FOR_JOBS,
     "jobs.snapshot_files": _FOR_JOBS,
-    "jobs.partitions.NAME": f"{_SCOPED} a Slurm partition or a Deadline pool. A partition's value beats a group's",
-    "jobs.groups.NAME": f"{_SCOPED} a Slurm account, an HTCondor accounting group or a Deadline group",
+    "jobs.partitions.NAME": f"{_SCOPED} a Slurm partition. A partition's value beats a group's",
+    "jobs.groups.NAME": f"{_SCOPED} a Slurm account or an HTCondor accounting group",
     "jobs.scratch_dir": (
         "A local disk. Its `mulligan` folder holds Slurm jobs' scratch, and HTCondor scratch that could not be saved"
     ),
@@ -94,10 +94,10 @@ MEANINGS = {
     "slurm.lease": _LEASE,
     "condor.lease": _LEASE,
     "deadline.shared_dir": "The folder that every Worker shares, as this host sees it",
+    "deadline.worker_group": "The group of the Workers' and Pulse's accounts, which alone may then write there",
     "deadline.state_dirs.linux": _STATE.format("Linux"),
     "deadline.state_dirs.macos": _STATE.format("macOS"),
     "deadline.state_dirs.windows": _STATE.format("Windows"),
-    "deadline.command": "The full path of `deadlinecommand`",
 }
 
 WORKED_OUT = {
@@ -107,6 +107,6 @@ WORKED_OUT = {
     "alerts.email.ca_file": "the system's",
     "alerts.cluster": "the controller's name",
     "deadline.shared_dir": "`custom/mulligan` in the repository",
-    "deadline.command": "found in `$DEADLINE_PATH`, `$PATH` or `/opt/Thinkbox/Deadline10/bin`",
+    "deadline.worker_group": "every account may",
 }
 """The defaults that are no fixed value."""

@@ -73,6 +73,7 @@ def test_the_manual_lists_every_metric_and_rule():
 def test_a_farm_has_metrics_and_a_nagios_check_and_the_file_is_replaced_whole(farm, tmp_path):  # noqa: F811
     farm.install("r1", "r2")
     farm.mulligan("host", "disable", "r2")
+    farm.clean_house()
     (folder := tmp_path / "textfile").mkdir()
     (other := tmp_path / "other").write_text("untouched")
     (file := folder / "mulligan.prom").symlink_to(other)
