@@ -74,12 +74,19 @@ def begin_again(run: Run) -> None:
 
 def _moved(path: str, old_folder: str, folder: str) -> str:
     """A full path that is missing here, if it is in the same place relative to the folder of runs."""
-    if os.path.isabs(path) and not os.path.lexists(path):
+    if os.path.isabs(path) and _is_missing(path):
         olds, news = ([PurePath(start), *PurePath(start).parents] for start in (old_folder, folder))
         for old, new in zip(olds[:-1], news[:-1], strict=False):
             if PurePath(path).is_relative_to(old) and os.path.lexists(moved := new / PurePath(path).relative_to(old)):
                 return str(moved)
     return path
+
+
+def _is_missing(path: str) -> bool:
+    """An empty folder is what a mount leaves on a machine that has it elsewhere."""
+    with suppress(OSError), os.scandir(path) as entries:
+        return not any(entries)
+    return not os.path.lexists(path)
 
 
 def _belongs_to(pid: int, run: Run) -> bool:

@@ -22,11 +22,12 @@ def retained(user):
     return next(user.runs.glob("run-*/"))
 
 
-def test_a_run_resumes_from_a_folder_mounted_at_another_path(user):
+@pytest.mark.parametrize("left", ["mnt", "mnt/disk/project"], ids=["nothing left", "an empty folder left"])
+def test_a_run_resumes_from_a_folder_mounted_at_another_path(user, left):
     user.script("mnt/disk/project/job", TWO_STEPS)
     first = user.sh("cd mnt/disk/project; mulligan run --runs-dir ../runs --error-policy retain sh $PWD/job")
     assert f"mulligan resume {user.home}/mnt/disk/runs/run-" in first.stderr
-    done = user.sh("mv mnt/disk data; cd /; MULLIGAN_RUNS_DIR=~/data/runs mulligan resume last")
+    done = user.sh(f"mv mnt/disk data; mkdir -p {left}; cd /; MULLIGAN_RUNS_DIR=~/data/runs mulligan resume last")
     assert (done.returncode, done.stdout) == (0, f"2 {user.home}/data/project \n")
 
 
