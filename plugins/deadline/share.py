@@ -5,8 +5,9 @@ none disables a Worker that its own host has not taken out.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from .folder import Folder
@@ -68,9 +69,10 @@ class Share:
             return parse(Folder(*self.evidence.parts, job).names())
         return []
 
-    def enabled_s(self, worker: str) -> float:
-        notes = (note for note in parse(self.notes.names()) if note.what == "enabled")
-        return max((note.time_s for note in notes if note.worker.lower() == worker.lower()), default=0)
+    def cleared_s(self, worker: str) -> float:
+        """Its errors until then are dealt with. A mark's time is rounded."""
+        notes = (note for note in parse(self.notes.names()) if note.what in ("enabled", "convicted"))
+        return max((note.time_s + 0.001 for note in notes if note.worker.lower() == worker.lower()), default=0)
 
     def claim_slot(self, errors: Sequence[Mark], most: int) -> str:
         """Empty if there is none. Workers that ask in the same instant all try the same names, and one gets each."""
@@ -84,14 +86,16 @@ class Share:
         notes = set(parse(self.notes.names())) if orders else set()
         return sorted(order for order in orders if order._replace(what="obeyed") not in notes)
 
-    def sweep(self, now_s: float, out: Collection[str]) -> Iterator[bool]:
-        """Removes what is stale, a file at each step."""
+    def sweep(self, now_s: float) -> Iterator[Callable[[], object]]:
+        """The removal of each file that is stale."""
         for job in self.evidence.names():
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 if now_s - self.evidence.status(job).st_mtime > DAY_S:
-                    yield from map((folder := Folder(*self.evidence.parts, job)).remove, folder.names())
-                    yield self.evidence.remove(job)
+                    folder = Folder(*self.evidence.parts, job)
+                    yield from (partial(folder.remove, name) for name in folder.names())
+                    yield partial(self.evidence.remove, job)
         if self.notes.create(str(Mark(now_s - now_s % DAY_S, "mulligan", "swept"))):
+            out = {mark.worker for name in self.out.names() for mark in read_marks(self.out, name)}
             for folder in (self.notes, self.alerts, self.workers):
                 old = (mark for mark in parse(folder.names()) if now_s - mark.time_s > 2 * WEEK_S)
-                yield from (folder.remove(str(mark)) for mark in old if mark.worker not in out)
+                yield from (partial(folder.remove, str(mark)) for mark in old if mark.worker not in out)

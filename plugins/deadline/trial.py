@@ -6,8 +6,10 @@ events, house cleaning then convicts or releases it.
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, TypedDict
 
 from ..common.policy.attempts import SECOND_OPINION_WAIT_S
@@ -47,7 +49,7 @@ class Trial:
     def hold(self, last: Mark, count: Count) -> Judgement | None:
         """On the Worker, after this error. Returns the judgement if it goes out."""
         worker, now_s = last.worker, last.time_s
-        count.clear(min(now_s, self._share.enabled_s(worker)) if self._workers.standing(worker)[0] else now_s)
+        count.clear(min(now_s, self._share.cleared_s(worker)) if self._workers.standing(worker)[0] else now_s)
         labels = ((strike.ended_s, *strike.job.partition(":")) for strike in count.streak.strikes)
         errors = [last._replace(time_s=time_s, job=job, task=task) for time_s, job, _, task in labels]
         judgement, awaited = self._judge(errors, [strike.owner for strike in count.streak.strikes], {})
@@ -68,8 +70,15 @@ class Trial:
 
     def clean_house(self) -> None:
         """What does not fit in its time is left to the next one."""
-        end_s = time.monotonic() + PATIENCE_S
-        for _ in self._chores(time.time()):
+        end_s, now_s, records = time.monotonic() + PATIENCE_S, time.time(), dict[str, JobRecord]()
+        orders, names = self._share.open_orders(now_s), self._share.out.names()
+        ordered = {order.worker for order in orders}
+        cases = (partial(self._review, name, ordered, records, now_s) for name in random.sample(names, len(names)))
+        for chore in chain((partial(self.obey, order) for order in orders), cases, self._share.sweep(now_s)):
+            try:
+                chore()
+            except Exception as error:  # one bad order or case must not keep the suspects out
+                self._log(f"skipped a part of house cleaning: {error!r}")
             if time.monotonic() > end_s:
                 return
 
@@ -90,35 +99,27 @@ class Trial:
         except OSError as error:
             self._log(f"no alert is sent for that: {error}")
 
-    def _chores(self, now_s: float) -> Iterator[object]:
-        yield from map(self.obey, orders := self._share.open_orders(now_s))
-        ordered, out, records = {order.worker for order in orders}, set(), dict[str, JobRecord]()
-        for name in random.sample(names := self._share.out.names(), len(names)):
-            yield (errors := read_marks(self._share.out, name))
-            try:
-                if errors and self._review(name, errors, records, now_s):
-                    out.add(errors[-1].worker)
-                    continue
-                settled = now_s - self._share.out.status(name).st_mtime > _SETTLE_S
-                if settled or any(error.worker in ordered for error in errors):
-                    self._share.out.remove(name)
-            except Exception as error:  # one forged case must not keep the real suspects out
-                self._log(f"skipped the case {name!a}: {error!r}")
-        yield from self._share.sweep(now_s, out)
+    def _review(self, name: str, ordered: set[str], records: dict[str, JobRecord], now_s: float) -> None:
+        """Only Deadline is believed about whether the Worker is out, and why."""
+        errors = read_marks(self._share.out, name)
+        worker = errors[-1].worker if errors else ""
+        reason = worker and self._workers.standing(worker)[1]
+        if reason.startswith(SUSPECT) and not name.startswith(HAND):
+            self._decide(name, errors, reason, records, now_s)
+        elif not reason.startswith(BY_HAND if name.startswith(HAND) else DISABLED) and (
+            worker in ordered or now_s - self._share.out.status(name).st_mtime > _SETTLE_S
+        ):
+            self._share.out.remove(name)
 
-    def _review(self, name: str, errors: list[Mark], records: dict[str, JobRecord], now_s: float) -> bool:
-        """False if Deadline, which alone is believed, did not have the Worker out for this case."""
-        _, reason = self._workers.standing(worker := errors[-1].worker)
-        if name.startswith(HAND) or not reason.startswith(SUSPECT):
-            return reason.startswith(BY_HAND if name.startswith(HAND) else DISABLED)
+    def _decide(self, name: str, errors: list[Mark], reason: str, records: dict[str, JobRecord], now_s: float) -> None:
         judgement, _ = self._judge(errors, [""] * len(errors), records)
         wanted = self._farm["rule"] == "evidence" and not self._farm["observe"]
         if wanted and judgement.step == "disable":
             self._take_out(errors, judgement, was=reason)
         elif not wanted or judgement.step == "serve" or abs(now_s - errors[-1].time_s) > SECOND_OPINION_WAIT_S:
-            self._workers.release(worker, judgement.reason + ", but no evidence has come" * (judgement.step != "serve"))
+            why = judgement.reason if judgement.step == "serve" else f"{judgement.reason}, but no evidence has come"
+            self._workers.release(errors[-1].worker, why)
             self._share.out.remove(name)
-        return True
 
     def _judge(
         self, errors: Sequence[Mark], owners: Sequence[str], records: dict[str, JobRecord]

@@ -131,3 +131,11 @@ def test_tasks_that_a_bad_worker_drove_to_their_limit_are_queued_again(farm):
     job = farm.install("r1", hosts=PLAIN).submit(4, extra={"error_policy": "reclaim"})
     fail(farm, "r1", 3)
     assert (farm.disabled(), farm.statuses(job)) == (["r1"], ["Queued"] * 4)
+
+
+def test_enabling_with_a_new_comment_clears_the_streak_too(farm):
+    farm.install("r1", hosts=PLAIN).submit(1)
+    fail(farm, "r1", 3)
+    farm.settings("r1").update(SlaveEnabled=True, SlaveComment="new disk")
+    fail(farm, "r1", 2)
+    assert (farm.disabled(), farm.settings("r1")["SlaveComment"]) == ([], "new disk")
