@@ -74,7 +74,8 @@ class Trial:
         orders, names = self._share.open_orders(now_s), self._share.out.names()
         ordered = {order.worker for order in orders}
         cases = (partial(self._review, name, ordered, records, now_s) for name in random.sample(names, len(names)))
-        for chore in chain((partial(self.obey, order) for order in orders), cases, self._share.sweep(now_s)):
+        obeying = (partial(self.obey, order) for order in orders)
+        for chore in chain[Callable[[], object]](obeying, cases, self._share.sweep(now_s)):
             try:
                 chore()
             except Exception as error:  # one bad order or case must not keep the suspects out
