@@ -33,9 +33,9 @@ def time_ms(argv: list[str], code: int = 0) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def show(what: str, times_ms: list[float]) -> None:
+def summary(times_ms: list[float]) -> str:
     median, p95 = statistics.median(times_ms), statistics.quantiles(times_ms, n=20, method="inclusive")[-1]
-    print(f"  {what:<44} median {median:6.1f} ms   p95 {p95:6.1f} ms   n={len(times_ms)}")
+    return f"{median:.0f} ({p95:.0f})"
 
 
 def fill(mulligan: str, folder: Path, count: int) -> str:
@@ -48,20 +48,19 @@ def fill(mulligan: str, folder: Path, count: int) -> str:
     return json.loads(subprocess.check_output([mulligan, "explain", "last", "--json"]))["jobs"][0]["job"]
 
 
-def measure(mulligan: str, folder: Path, count: int, times: int) -> None:
+def measure(mulligan: str, folder: Path, count: int, times: int) -> dict[str, list[float]]:
     os.environ["MULLIGAN_RUNS_DIR"] = str(folder)
-    id = fill(mulligan, folder, count)
-    print(f"{count} recorded runs, at a load average of {os.getloadavg()[0]:.1f}")
+    id, rows = fill(mulligan, folder, count), {}
     for words in (f"set {id} max_attempts=5", f"resume {id}", f"explain {id}", "explain last", "runs", "runs --all"):
         code = int(words.startswith("resume"))
-        show(words.replace(id, "RUN"), [time_ms([mulligan, *words.split()], code) for _ in range(times // 5)])
+        rows[f"`{words.replace(id, 'RUN')}`"] = [time_ms([mulligan, *words.split()], code) for _ in range(times // 5)]
     run = [mulligan, "run", "--error-policy", "restart", "--max-attempts", "3", "--", "true"]
     pruning = []
     for _ in range(times // 5):
         (folder / f".pruned-{os.geteuid()}").unlink(missing_ok=True)
         pruning.append(time_ms(run) - time_ms(["true"]))
-    show("run, over the bare command, when it prunes", pruning)
-    show("run, over the bare command", [time_ms(run) - time_ms(["true"]) for _ in range(times)])
+    over = [time_ms(run) - time_ms(["true"]) for _ in range(times)]
+    return {"`run`, over the bare command (limit 60)": over, "The same, once an hour, when it prunes": pruning} | rows
 
 
 @click.command(help=__doc__)
@@ -70,8 +69,10 @@ def main(times: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         mulligan = install(Path(folder, "venv"))
-        for count in (10, 10_000):
-            measure(mulligan, Path(folder, f"runs-{count}"), count, times)
+        few, many = (measure(mulligan, Path(folder, f"runs-{count}"), count, times) for count in (10, 10_000))
+    print("| Median ms (95th percentile) | 10 recorded runs | 10,000 |\n|---|---|---|")
+    for what in few:
+        print(f"| {what} | {summary(few[what])} | {summary(many[what])} |")
 
 
 if __name__ == "__main__":
