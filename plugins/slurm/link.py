@@ -186,7 +186,9 @@ class SlurmLink:
 
     def _row(self) -> Row | None:
         rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.label}")
-        return next((row for row in rows if row["JobID"] == self._seat.id), None)
+        # Slurm would requeue only those parts of a heterogeneous job that allow it.
+        whole = {"Requeue": min((row["Requeue"] for row in rows), default="")}
+        return next(({**row, **whole} for row in rows if row["JobID"] == self._seat.id), None)
 
     def _read(self, row: Row | None) -> Look:
         if not row:

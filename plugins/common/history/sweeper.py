@@ -49,6 +49,10 @@ class Sweeper:
             if not os.path.lexists(path.removesuffix(".run")):
                 os.unlink(path)
             return
+        if entry.is_symlink() and status.st_uid == 0:  # the Prolog's, for a part of a heterogeneous job
+            if not os.path.exists(path) or entry.name.startswith("trash."):
+                os.unlink(path)
+            return
         if not entry.name.startswith("trash."):
             kept = status.st_mode & stat.S_ISVTX or not entry.name.isdigit()
             # The watcher warns and deletes on time. This is for what it never heard of.
