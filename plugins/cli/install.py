@@ -21,7 +21,7 @@ from ..common.rendering import render
 from ..common.roles import Roles
 from ..common.scheduler import Fitting
 from .deadline import refresh_repository
-from .edits import Editor, pending
+from .edits import Changes, Editor, pending
 from .host import open_host
 from .render import render_files
 from .service import encode_config
@@ -61,10 +61,8 @@ def install_host(folder: Path, dry_run: bool) -> None:
                 _run_unit(door, wanted=bool(services), changed=bool(unit) or editor.interrupted)
     if not (settings or unit):
         click.echo("The files were up to date.")
-    if roles.controller and setup.config.scheduler == "slurm" and any("mulligan-" in path.name for path in settings):
-        click.echo(
-            "If you copy slurm.conf to other hosts, first copy the mulligan-* and job_submit.lua files beside it."
-        )
+    if roles.controller and (needed := _needed_elsewhere(setup.config, settings)):
+        click.echo(f"If you copy slurm.conf to other hosts, first copy these from beside it: {'; '.join(needed)}.")
     if services and not has_systemd() and not dry_run:
         click.echo("systemd does not run here. Start `mulligan serve` as root, or restart it, and keep it running.")
     if trouble:
@@ -101,6 +99,14 @@ def open_fitting(config: Config, door: Door) -> Fitting:
 
 def has_systemd() -> bool:
     return Path("/run/systemd/system").is_dir()
+
+
+def _needed_elsewhere(config: Config, written: Changes) -> list[str]:
+    names = {path.name for path in written}
+    needs = {"mulligan-task-prolog": "mulligan-task-prolog, to each node"}
+    if config.other_controllers:
+        needs["mulligan-job-submit.lua"] = "job_submit.lua and mulligan-job-submit.lua, to each controller"
+    return [text for name, text in needs.items() if name in names]
 
 
 def _prepare(setup: Setup, roles: Roles, door: Door) -> None:

@@ -62,6 +62,10 @@ class NativeTuning(Struct, frozen=True):
     lease: Seconds | None = None
 
 
+class SlurmSettings(NativeTuning, frozen=True):
+    task_prolog: bool = False
+
+
 class JobRules(Struct, frozen=True):
     """Defaults and caps. Under a partition or a group, what is unset comes from the level above."""
 
@@ -106,7 +110,7 @@ class Config(Struct, frozen=True):
     failover: Failover = field(default_factory=Failover)
     hosts: Hosts = field(default_factory=Hosts)
     alerts: Alerts = field(default_factory=Alerts)
-    slurm: NativeTuning = field(default_factory=NativeTuning)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
     condor: NativeTuning = field(default_factory=NativeTuning)
     deadline: Deadline = field(default_factory=Deadline)
 

@@ -92,6 +92,10 @@ MEANINGS = {
     "alerts.job_digest": "The gap between the admins' digests of jobs",
     "alerts.unwell_after": "How long a trouble lasts before it is an alert",
     "slurm.lease": _LEASE,
+    "slurm.task_prolog": (
+        "Gives `srun` and `salloc` jobs the two variables too. "
+        "[A node that lacks its file fails every task](install.md#slurmconf-across-hosts)"
+    ),
     "condor.lease": _LEASE,
     "deadline.shared_dir": "The folder that every Worker shares, as this host sees it",
     "deadline.worker_group": "The group of the Workers' and Pulse's accounts, which alone may then write there",

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
@@ -17,6 +16,7 @@ from ..common.marked_rows import Row
 from .comment import split_comment
 from .library import Declined, Library
 from .squeue import installed_release, list_jobs, parse_elapsed
+from .twins import with_twin
 
 Answer = TypeVar("Answer")
 NodeFlag = Literal["", "DRAIN", "NOT_RESPONDING"]
@@ -107,11 +107,8 @@ class Controller:
     def quick_rerun_skips_prolog(self) -> bool:
         """Within `cred_expire`, a node that gets only steps of a job takes it for the last run, and runs no Prolog."""
         live = self._read("settings", self.settings)
-        prologs = {key: value for key, value in live.items() if key.partition("[")[0] == "Prolog" and value != "(null)"}
-        sites = any(
-            not path.endswith("mulligan-prolog") or (key == "Prolog" and _calls_the_sites(path))
-            for key, path in prologs.items()
-        )
+        prologs = {value for key, value in live.items() if key.partition("[")[0] == "Prolog"}
+        sites = bool(prologs - {"(null)", with_twin("Prolog")})
         return sites and (self.forgets_late() or "alloc" not in live.get("PrologFlags", "").lower())
 
     def forgets_late(self) -> bool:
@@ -157,13 +154,6 @@ class Controller:
             self._door.read(argv, nothing)
 
         self._door.act(shlex.join(argv), why, make)
-
-
-def _calls_the_sites(prolog: str) -> bool:
-    """Before lines added up, ours takes the place of the site's, and ends by running that. Unknown counts as yes."""
-    with suppress(OSError):
-        return not Path(prolog).read_bytes().endswith(b"\nexit 0\n")
-    return True
 
 
 def _options(**lists: Sequence[str]) -> list[str]:

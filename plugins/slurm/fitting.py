@@ -62,7 +62,7 @@ class SlurmFitting:
         if not (roles.controller or roles.worker):
             return []
         notes = [*self._lift_drains(roles, cleared), *(self._stop_avoiding() if roles.controller else ())]
-        if hooks := [str(file) for file in hook_files(find_conf()) if file.exists()]:
+        if hooks := list(map(str, hook_files(SlurmConf(find_conf())))):
             notes.append(f"{', '.join(hooks)}: delete them once no host's slurm.conf names them.")
         return [*notes, "Held jobs. `scontrol release JOB` resumes one, with its retained files."]
 

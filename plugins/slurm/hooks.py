@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,11 +20,14 @@ from ..common.rendering import render
 from ..common.scheduler import Finding
 from .comment import MAX_BYTES
 from .conf import Setting, SlurmConf
+from .controller import Controller
 from .gate import ENDS_FILE
 from .seat import SUBMITTED
+from .squeue import installed_release
+from .twins import ALWAYS_THERE, MARKS, folder_of, twin_of, with_twin
 
 _PLUGINS = Setting("JobSubmitPlugins")
-_SCRIPTS = {"Prolog": "mulligan-prolog", "Epilog": "mulligan-epilog", "TaskProlog": "mulligan-task-prolog"}
+_TASK_PROLOG, TASK_PROLOG_FILE = Setting("TaskProlog"), "mulligan-task-prolog"
 _LINES_ADD_UP_FROM = (24, 5)
 _OUR_LINE = re.compile(rb"do local \w+ = not rawget\(_G, .mulligan.\).*?-- Added by mulligan\.[^\n]*\n")
 _OUR_LAST_LINE = b"\n--]=====] -- Added by mulligan.\n"
@@ -39,6 +43,8 @@ class Hooks:
     def __init__(self, config: Config, conf: SlurmConf, door: Door) -> None:
         """`conf` is as the site wrote it."""
         self._config, self._conf, self._door = config, conf, door
+        self.twins: dict[Path, bytes] = {}
+        """A node's Prolog and Epilog, once `add_to_conf` has named them."""
         self._commands = Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent
         # A process group of its own would take a job out of that plugin's sight.
         by_group = "pgid" in (conf.get(Setting("ProctrackType")) or "")
@@ -48,7 +54,7 @@ class Hooks:
         return launcher_files(self._config, self._site)
 
     def add_to_conf(self) -> dict[Path, bytes]:
-        """Edits `conf`, and returns the files that it then needs. They lie beside it, to travel with it."""
+        """Edits `conf`, and returns the files beside it that it then needs."""
         conf, script = self._conf, self._conf.path.with_name(_SITE_SCRIPT)
         old = script.read_bytes() if script.exists() else _NO_SITE_SCRIPT
         theirs = _without_our_lines(old)
@@ -65,30 +71,48 @@ class Hooks:
         head = re.match(rb"(?:\xef\xbb\xbf)?(?:#[^\n]*\n)?", theirs)
         at = head.end() if head else 0
         joined = theirs[:at] + line + theirs[at:] + (b"" if live else _OUR_LAST_LINE)
-        return self._node_hooks() | {ours: self._job_submit().encode(), script: joined}
+        for key in MARKS:
+            self._add_node_hook(key)
+        return self._task_prolog() | {ours: self._job_submit().encode(), script: joined}
 
-    def _node_hooks(self) -> dict[Path, bytes]:
-        """A Prolog that a node lacks would drain it. Without them, the runner makes its own scratch."""
-        conf, files = self._conf, {}
+    def _add_node_hook(self, key: str) -> None:
+        """Where ours cannot be put, Slurm runs the site's alone, and the runner makes its own scratch."""
+        conf = self._conf
+        theirs = None if installed_release(self._door) >= _LINES_ADD_UP_FROM else conf.get(Setting(key))
+        if not (pattern := with_twin(key, theirs or ALWAYS_THERE)) or not (twin := twin_of(key, pattern)):
+            return
+        folder, twin = conf.path.parent / folder_of(pattern), conf.path.parent / twin
+        if folder.is_dir() and folder.stat().st_mode & stat.S_ISVTX:
+            return  # a user could make the twin, and root would run it
+        if twin.exists() and b"mulligan" not in twin.read_bytes():
+            raise MulliganError(f"{twin} is where mulligan's {key} belongs. Rename that file.")
+        if installed_release(self._door) >= _LINES_ADD_UP_FROM:
+            conf.add(key, pattern)
+        else:
+            conf.tune({Setting(key): pattern})
+        if os.access(folder, os.W_OK):
+            self.twins[twin] = self._hook(key)
+
+    def _task_prolog(self) -> dict[Path, bytes]:
+        """It takes no pattern, and fails every task on a node that lacks it. So the site must ask for it."""
+        conf = self._conf
         configless = "enable_configless" in (conf.get(Setting("SlurmctldParameters")) or "").lower()
-        version = re.findall(r"\d+", self._door.read(["scontrol", "--version"]))
-        add_up = tuple(map(int, version[:2])) >= _LINES_ADD_UP_FROM
-        for key, name in _SCRIPTS.items():
-            path, theirs = conf.path.resolve().with_name(name), None
-            if key == "TaskProlog" and (configless or self._has_containers()):
-                continue  # Slurm ships none to a configless node, and in a container the file would be missing
-            if key != "TaskProlog" and add_up:
-                conf.add(key, name if configless else str(path))
-            elif configless:
-                continue
-            else:
-                theirs = site_hook(conf, key)
-                conf.tune({Setting(key): str(path)})
-            values = {"key": key, "theirs": theirs, "scratch": self._site["scratch_dir"], "commands": self._commands}
-            files[conf.path.with_name(name) if configless else path] = render(
-                "slurm/hook.sh", ends=ENDS_FILE, **values
-            ).encode()
-        return files
+        if not self._config.slurm.task_prolog or configless or self._has_containers():
+            return {}  # Slurm ships none to a configless node, and in a container the file would be missing
+        path, theirs = conf.path.resolve().with_name(TASK_PROLOG_FILE), site_task_prolog(conf)
+        conf.tune({_TASK_PROLOG: str(path)})
+        return {path: self._hook(_TASK_PROLOG.key, theirs)}
+
+    def _hook(self, key: str, theirs: str | None = None) -> bytes:
+        return render(
+            "slurm/hook.sh",
+            key=key,
+            theirs=theirs,
+            scratch=self._site["scratch_dir"],
+            commands=self._commands,
+            ends=ENDS_FILE,
+            skips_prologs=Controller(self._door).forgets_late(),
+        ).encode()
 
     def _job_submit(self) -> str:
         kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
@@ -121,18 +145,21 @@ class Hooks:
         return (folder / "oci.conf").exists() or any(b"pyxis" in f.read_bytes() for f in stacks if os.path.isfile(f))
 
 
-def site_hook(conf: SlurmConf, key: str) -> str | None:
+def site_task_prolog(conf: SlurmConf) -> str | None:
     """Taken for the site's, our own would call itself for ever."""
-    if (theirs := conf.get(Setting(key))) and Path(theirs).name == _SCRIPTS[key]:
+    if (theirs := conf.get(_TASK_PROLOG)) and Path(theirs).name == TASK_PROLOG_FILE:
         raise MulliganError(
-            f"{key} is {theirs}, but {conf.path} has lost the `# mulligan set {key}` comment that says what it was. "
-            f"Put that comment back, or set {key} to your own script or to none."
+            f"TaskProlog is {theirs}, but {conf.path} has lost the `# mulligan set TaskProlog` comment that says what "
+            "it was. Put that comment back, or set TaskProlog to your own script or to none."
         )
     return theirs
 
 
-def hook_files(conf_path: Path) -> list[Path]:
-    return sorted({path.with_name(name) for path in (conf_path, conf_path.resolve()) for name in _SCRIPTS.values()})
+def hook_files(conf: SlurmConf) -> list[Path]:
+    """Those that are on this host, whichever release of Slurm they were made for."""
+    patterns = [(key, with_twin(key, theirs)) for key in MARKS for theirs in (ALWAYS_THERE, *conf.every(key))]
+    twins = [conf.path.parent / twin for key, pattern in patterns if (twin := twin_of(key, pattern or ""))]
+    return sorted(filter(Path.exists, {*twins, conf.path.resolve().with_name(TASK_PROLOG_FILE)}))
 
 
 def remove_lua(conf: SlurmConf) -> dict[Path, bytes | None]:
@@ -176,7 +203,7 @@ def hooks_are_current(conf: SlurmConf, live: Mapping[str, str]) -> bool:
     def is_live(key: str, word: str) -> bool:
         return any(word in value for name, value in live.items() if name.partition("[")[0] == key)
 
-    words = {_PLUGINS.key: "lua", **_SCRIPTS}
+    words = {_PLUGINS.key: "lua", _TASK_PROLOG.key: TASK_PROLOG_FILE} | {key: f"{mark}]" for key, mark in MARKS.items()}
     return all((word in " ".join(conf.every(key))) == is_live(key, word) for key, word in words.items())
 
 

@@ -41,14 +41,15 @@ class SlurmSite:
         conf = SlurmConf(find_conf())
         conf.untune()
         hooks = Hooks(self._config, conf, self._door)
-        launchers = hooks.launchers() if roles.worker else {}
-        if not may_edit(conf, roles):
-            # A read-only slurm.conf may be the controller's, mounted here without the files beside it.
-            beside = not conf.is_copy and os.access(conf.path.resolve().parent, os.W_OK)
-            return launchers | (hooks.add_to_conf() if beside else {})
-        conf.tune(self._wanted(conf))
-        # In this order, so that slurm.conf never names a file that is not there yet.
-        return launchers | hooks.add_to_conf() | conf.files()
+        if editable := may_edit(conf, roles):
+            conf.tune(self._wanted(conf))
+        beside = hooks.add_to_conf()
+        own = hooks.launchers() | hooks.twins if roles.worker else {}
+        if editable:
+            # In this order, so that slurm.conf never names a file that is not there yet.
+            return own | beside | conf.files()
+        # A read-only slurm.conf may be the controller's, mounted here without the files beside it.
+        return own | (beside if not conf.is_copy and os.access(conf.path.resolve().parent, os.W_OK) else {})
 
     def activate(self, roles: Roles, changed: bool) -> None:
         why = "load the new settings"

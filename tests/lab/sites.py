@@ -2,6 +2,7 @@
 
 from mulligan.drill.lab import wait_for
 
+CONF = "/etc/slurm/slurm.conf"
 NOTE = 'echo "$(basename "$0") $SLURM_SCRIPT_CONTEXT $SLURM_JOB_ID" >>/shared/hooks; chmod a+w /shared/hooks\n'
 SLURM_FILES = {
     # One vendor script in both slots, which fails the Prolog of a marked job.
@@ -10,7 +11,8 @@ SLURM_FILES = {
     "controller-hook": f"#!/bin/sh\n{NOTE}exit 0\n",
     "task": "#!/bin/sh\necho export SITE=yes\n",
     "first.conf": "# An absolute include on line 1.\nMaxArraySize=100\n",
-    "tuning.conf": "schedulerparameters=bf_continue,nohold_on_prolog_fail # after a value\r\nslurmdtimeout = 200",
+    "tuning.conf": "schedulerparameters=bf_interval=2,sched_interval=2,nohold_on_prolog_fail # after a value\r\n"
+    "slurmdtimeout = 200",
     "addendum.conf": "TASKPROLOG=/etc/slurm/task\n",
     "rules.lua": """\
 return {submit = function(job)
@@ -41,6 +43,11 @@ ReturnToService=2
 include tuning.conf
 Include /etc/slurm/addendum.conf
 MaxJobCount=5000"""
+HEADERS = {
+    "wide": "#SBATCH --time 0:10:00   # the value follows a space\n#SBATCH --nodes=2 # two\n#SBATCH --output=%x-%j.out",
+    "signal": "\n#SBATCH -J two -c 1\n#SBATCH --signal=B:USR1@60\n#SBATCH --requeue\n#SBATCH --open-mode=append",
+    "het": "#SBATCH -N 1 -n 1 -c 1 -t 10 -J three -p main --no-kill\n#SBATCH hetjob\n#SBATCH -N 1 -n 1 -c 1",
+}
 
 CONDOR_FILES = {
     "config.d/20_worker.config": """\
@@ -88,9 +95,24 @@ def write_all(host, folder, files):
         host.write(f"{folder}/{name}", text, mode="755" if text.startswith("#!") else "644")
 
 
+def make_a_slurm_site(cluster):
+    def make(host):
+        write_all(host, "/etc/slurm", SLURM_FILES)
+        stock = host.run("cat", CONF).replace("SlurmctldHost", "SlurmCtldHost")
+        host.write(CONF, f"include /etc/slurm/first.conf\n{stock}{SLURM_LINES}")
+
+    cluster.each(cluster.hosts.values(), make)
+    cluster.head.run("scontrol", "reconfigure")
+
+
+def submit(cluster, header, *options, body="true"):
+    argv = ["sbatch", "--parsable", "--chdir=/shared", *options]
+    return cluster.head.run(*argv, input=f"#!/bin/bash\n{header}\n{body}\n", user="user1").strip()
+
+
 def site_files(host, scheduler):
     """The digest, mode and owner of each file, but for the node hooks that stay, and for what HTCondor writes."""
-    skipped = ["!", "-name", "mulligan-*log", "!", "-name", "known_hosts"]
+    skipped = ["!", "-name", "mulligan-*log", "!", "-name", "*[+@]", "!", "-name", "known_hosts"]
     shown = ["-printf", "%m %u ", "-exec", "sha256sum", "{}", ";"]
     return sorted(host.run("find", f"/etc/{scheduler}/", "-type", "f", *skipped, *shown).splitlines())
 
@@ -105,7 +127,8 @@ def slurm_job(cluster, job, field):
 
 
 def assert_every_node_runs_a_job(cluster):
-    """With a step, so that each hook is called."""
+    """With a step, so that each hook is called. Returns the jobs."""
+    jobs = []
     for worker in cluster.workers:
         argv = ["sbatch", "--parsable", "--chdir=/shared", f"--nodelist={worker.name}", "--wrap=srun true"]
         job = wait_for(lambda argv=argv: cluster.head.attempt(*argv, user="user1").stdout.strip(), "sbatch")
@@ -116,3 +139,5 @@ def assert_every_node_runs_a_job(cluster):
             0.3,
         )
         assert (slurm_job(cluster, job, "State"), cluster.workers_out()) == ("COMPLETED", {})
+        jobs.append(job)
+    return jobs

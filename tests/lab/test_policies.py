@@ -76,11 +76,9 @@ def test_requeue_moves_the_job_and_keeps_its_output(boot, scheduler):
         assert task.result() == 0
         assert [run[:1] + run[2:] for run in task.runs] == [["1"], ["2"]]
         assert way == ["--nodes=2"] or task.hosts[0] != task.hosts[1]
-        # Slurm 22.05 may skip our Prolog on a node that the job has just left, and then truncates as on stock.
-        may_truncate = way == ["--nodes=2"] and "22.05" in cluster.head.run("scontrol", "--version")
         for stream in ("out", "err"):
             lines = [line for line in task.output.splitlines() if line[:3] == stream]
-            assert lines == [f"{stream} 1", f"{stream} 2"] or (may_truncate and lines == [f"{stream} 2"])
+            assert lines == [f"{stream} 1", f"{stream} 2"]
         assert ("stale" in task.output) == (way == ["--open-mode=append"])
     assert (endless.result(), endless.attempts) == (9, [1, 2, 3, 4])
     assert all(one != other for one, other in zip(endless.hosts, endless.hosts[1:], strict=False))

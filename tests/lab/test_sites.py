@@ -4,31 +4,20 @@ import pytest
 
 from mulligan.drill.lab import wait_for
 from tests.lab import sites
-from tests.lab.sites import assert_every_node_runs_a_job, hooks_run, site_files, slurm_job, write_all
-from tests.lab.users import FAIL_ONCE, Task, boot_for_policies, install_policies
-
-CONF = "/etc/slurm/slurm.conf"
-KEEP_A_FILE = f'touch "$MULLIGAN_SCRATCH/kept"; {FAIL_ONCE}'
-HEADERS = (
-    "#SBATCH --time 0:10:00   # the value follows a space\n#SBATCH --nodes=2 # two\n#SBATCH --output=%x-%j.out",
-    "\n#SBATCH -J two -c 1\n#SBATCH --signal=B:USR1@60\n#SBATCH --requeue\n#SBATCH --open-mode=append",
-    "#SBATCH -N 1 -n 1 -c 1 -t 10 -J three -p main --no-kill\n#SBATCH hetjob\n#SBATCH -N 1 -n 1 -c 1",
+from tests.lab.sites import (
+    CONF,
+    assert_every_node_runs_a_job,
+    hooks_run,
+    make_a_slurm_site,
+    site_files,
+    slurm_job,
+    submit,
+    write_all,
 )
+from tests.lab.steps import stop_serving
+from tests.lab.users import FAIL_ONCE, Task, boot_for_policies, install_policies, leftover_scratch
 
-
-def submit(cluster, header, *options, body="true"):
-    argv = ["sbatch", "--parsable", "--chdir=/shared", *options]
-    return cluster.head.run(*argv, input=f"#!/bin/bash\n{header}\n{body}\n", user="user1").strip()
-
-
-def make_a_slurm_site(cluster):
-    def make(host):
-        write_all(host, "/etc/slurm", sites.SLURM_FILES)
-        stock = host.run("cat", CONF).replace("SlurmctldHost", "SlurmCtldHost")
-        host.write(CONF, f"include /etc/slurm/first.conf\n{stock}{sites.SLURM_LINES}")
-
-    cluster.each(cluster.hosts.values(), make)
-    cluster.head.run("scontrol", "reconfigure")
+KEEP_A_FILE = f'touch "$MULLIGAN_SCRATCH/kept"; {FAIL_ONCE}'
 
 
 def test_a_slurm_site_keeps_its_hooks_and_gets_its_bytes_back(boot):
@@ -41,8 +30,13 @@ def test_a_slurm_site_keeps_its_hooks_and_gets_its_bytes_back(boot):
     assert site_files(head, "slurm") == before
     assert {"-slurmdtimeout = 200", "+slurmdtimeout = 120"} <= set(head.run("cat", "/tmp/out/lines.txt").splitlines())
     head.run("cp", "-r", "/tmp/out/files/etc/slurm", "/etc")
-    cluster.each(cluster.workers, cluster.install_on)
+    cluster.install_on(n1)
+    copy_conf(cluster, [n2])
     assert "up to date" in head.run("mulligan", "install")
+    bare = Task(cluster, 'srun true && test -d "$MULLIGAN_SCRATCH"', "", "--nodelist=n2")
+    assert (bare.result(), cluster.workers_out()) == (0, {})
+    assert {"vendor prolog_slurmd", "vendor epilog_slurmd"} <= hooks_run(cluster, bare.id)
+    cluster.install_on(n2)
     cluster.serve(head)
 
     assert "the site says no" in head.attempt("sbatch", "-J", "forbidden", "--wrap=true", user="user1").stderr
@@ -50,7 +44,7 @@ def test_a_slurm_site_keeps_its_hooks_and_gets_its_bytes_back(boot):
     retained = Task(cluster, KEEP_A_FILE, "error_policy=retain")
     running = Task(cluster, f"pause; {FAIL_ONCE}", "error_policy=restart")
     queued = Task(cluster, 'test -d "$MULLIGAN_SCRATCH"', "", "--hold")
-    for header in HEADERS:
+    for header in sites.HEADERS.values():
         job = submit(cluster, f"{header}\n#MULLIGAN max_attempts=2", "--hold")
         assert "max_attempts=2" in slurm_job(cluster, job, "Comment")
         assert slurm_job(cluster, job, "Requeue")[0] == str(int("--requeue" in header))
@@ -73,11 +67,11 @@ def test_a_slurm_site_keeps_its_hooks_and_gets_its_bytes_back(boot):
     assert (site_files(head, "slurm"), set(cluster.workers_out())) == (installed, {"n1", "n2"})
     n2.run("sh", "-c", f"echo '# since' >>{CONF}")
     for host in (n1, head, n2):
-        assert "mulligan-prolog" in host.run("mulligan", "uninstall")
+        assert ("+, " in host.run("mulligan", "uninstall")) == (host is not head)
         wait_for(lambda host=host: not host.processes("mulligan"), "the service to end")
     assert site_files(head, "slurm") == site_files(n1, "slurm") == before
     assert n2.run("cat", CONF) == head.run("cat", CONF) + "\n# since\n"
-    assert "mulligan" not in head.run("scontrol", "show", "config")
+    assert "+]" not in head.run("scontrol", "show", "config")
     assert set(cluster.workers_out()) == {"n1"}
 
     running.go()
@@ -155,10 +149,9 @@ def make_shared(cluster):
         host.run("sh", "-c", "rm -r /etc/slurm && ln -s /shared/slurm /etc/slurm")
 
 
-def copy_conf(cluster):
-    for worker in cluster.workers:
+def copy_conf(cluster, workers):
+    for worker in workers:
         worker.write(CONF, cluster.head.run("cat", CONF))
-    cluster.head.run("scontrol", "reconfigure")
 
 
 @pytest.mark.thorough
@@ -180,18 +173,47 @@ def test_no_order_of_hosts_drains_a_node_or_fails_a_job(boot, make, order):
             assert_every_node_runs_a_job(cluster)
         through.go()
         assert through.result() == 0
-        assert ("mulligan-prolog" in cluster.head.run("scontrol", "show", "config")) == (command == "install")
+        assert ("+]" in cluster.head.run("scontrol", "show", "config")) == (command == "install")
         if make is make_configless:
             assert {"10-a prolog_slurmd", "20-b epilog_slurmd"} <= hooks_run(cluster, through.id)
     assert site_files(cluster.head, "slurm") == before
 
 
+def make_globs(cluster):
+    for host in cluster.hosts.values():
+        write_all(host, "/etc/site.d", {"vendor": sites.SLURM_FILES["vendor"]})
+        host.run("sh", "-c", f"cat >>{CONF}", input="Prolog=/etc/site.d/*\nEpilog=/etc/site.d/*\n")
+
+
 @pytest.mark.thorough
-def test_a_copied_slurm_conf_is_safe_once_each_node_has_been_installed(boot):
+@pytest.mark.parametrize("make", [make_a_slurm_site, make_globs, None], ids=["scripts", "globs", "no hooks"])
+def test_a_node_that_gets_only_slurm_conf_runs_jobs_and_the_sites_hooks(boot, make):
     cluster = boot_for_policies(boot, "slurm", install=False)
+    n1, n2 = cluster.workers
+    if make:
+        make(cluster)
     cluster.distribute()
-    for command in ("install", "uninstall"):
-        for host in (*cluster.workers, cluster.head):
-            host.run("mulligan", command)
-            copy_conf(cluster)
-            assert_every_node_runs_a_job(cluster)
+
+    def check(installed):
+        jobs = assert_every_node_runs_a_job(cluster)
+        for job in jobs if make else ():
+            assert {"vendor prolog_slurmd", "vendor epilog_slurmd"} <= hooks_run(cluster, job)
+        for worker in cluster.workers:
+            task = Task(cluster, 'cd "$MULLIGAN_SCRATCH" && pwd', "", f"--nodelist={worker.name}")
+            assert (task.result(), task.output.startswith("/var/tmp/mulligan/")) == (0, worker in installed)
+        assert (cluster.workers_out(), leftover_scratch(cluster)) == ({}, [])
+
+    cluster.install_on(cluster.head)
+    copy_conf(cluster, cluster.workers)
+    cluster.head.run("scontrol", "reconfigure")
+    check(installed=[])
+    for worker in cluster.workers:
+        cluster.install_on(worker)
+    check(installed=[n1, n2])
+    stop_serving(n2)
+    n2.run("rm", "-r", "/usr/libexec/mulligan", "/var/tmp/mulligan")
+    n2.run("find", "/bin/", "/etc", "-name", "*[a-z.][+@]", "-prune", "-exec", "rm", "-r", "{}", "+")
+    check(installed=[n1])
+    if make:
+        submit(cluster, "", "--comment=poison", "--nodelist=n2")
+        assert "Prolog" in wait_for(cluster.workers_out, "the site's Prolog to drain its node", 120, 0.3)["n2"]

@@ -93,7 +93,7 @@ def test_slurm_headers_as_people_type_them(boot):
     old = "22.05" in cluster.head.run("scontrol", "--version")
     assert ("Unspecified error" if old else "9 at most") in edit.stderr
     unwrapped = Task(cluster, 'head -n 1 "$0"', "", "-pdebug")
-    assert (unwrapped.result(), unwrapped.output) == (0, "#!/bin/bash\n")
+    assert (unwrapped.result(), unwrapped.read("out").splitlines()[-1]) == (0, "#!/bin/bash")
 
     name = "--job-name=$(touch /shared/run)`touch /shared/run`'\"\n   StdOut=/shared/run;]]%s"
     odd = Task(cluster, FAIL_ONCE, "error_policy=requeue", name, "--comment=$(touch /shared/run) '\n2|x\\")

@@ -12,7 +12,7 @@ import submitit
 import typing_extensions
 
 from mulligan.drill.lab import wait_for
-from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, install_policies, saved_files
+from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, install_policies, saved_files, wait_for_clerks
 
 SELF = """
 import os, signal, sys
@@ -70,6 +70,7 @@ def observe_slurm(cluster):
 
     def batch(words):
         submit = f"id=$(env a.b='$x y' sbatch --parsable --wait -o %j.out {words}); echo $?"
+        submit += "; while squeue -h -j $id | grep -q .; do sleep 0.2; done"  # it can return during the Epilog
         return shell(f"{submit}; cat $id.out; squeue -h -t all -j $id -O State,exit_code")
 
     for name, text in SCRIPTS.items():
@@ -111,7 +112,8 @@ def test_a_slurm_job_does_not_notice_the_runner(boot, kind):
     stock = observe_slurm(cluster)
     assert "loaded" in stock["bash"]
     assert {"USR1", "child USR2", "TERM"} <= set(stock["signals"].splitlines())
-    install_policies(cluster)
+    cluster.install("slurm: {task_prolog: true}\nhosts: {second_opinions: false}\nfailover:")
+    wait_for_clerks(cluster)
     assert_alike(stock, observe_slurm(cluster))
 
     show = 'touch "$MULLIGAN_SCRATCH/x" && echo "$MULLIGAN_ATTEMPT"'

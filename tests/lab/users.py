@@ -113,7 +113,7 @@ class Task:
         if state in ("COMPLETED", "FAILED"):
             code, signal = map(int, parse_exit(status).split(":"))
             return [-signal or code]
-        return [] if state in ("PENDING", "RUNNING", "COMPLETING") else [state]
+        return [] if state in ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING") else [state]
 
 
 def saved_files(cluster):

@@ -1,8 +1,11 @@
+import glob
+
 import pytest
 
 from mulligan.common.errors import MulliganError
 from mulligan.slurm.conf import Setting, SlurmConf
-from mulligan.slurm.hooks import remove_lua, site_hook
+from mulligan.slurm.hooks import remove_lua, site_task_prolog
+from mulligan.slurm.twins import twin_of, with_twin
 
 TIMEOUT = Setting("SlurmdTimeout")
 DELAY = Setting("SchedulerParameters", "batch_sched_delay")
@@ -144,10 +147,9 @@ def test_the_sites_hook_comes_back_from_a_file_that_has_lost_its_last_line_end(t
 
 
 def test_our_hook_without_its_comment_is_not_taken_for_the_sites(tmp_path):
-    (path := tmp_path / "slurm.conf").write_text("Prolog=/site/hook\nTaskProlog=/etc/slurm/mulligan-task-prolog\n")
-    assert site_hook(SlurmConf(path), "Prolog") == "/site/hook"
+    (path := tmp_path / "slurm.conf").write_text("TaskProlog=/etc/slurm/mulligan-task-prolog\n")
     with pytest.raises(MulliganError, match="lost the `# mulligan set TaskProlog` comment"):
-        site_hook(SlurmConf(path), "TaskProlog")
+        site_task_prolog(SlurmConf(path))
 
 
 @pytest.mark.parametrize(("ending", "stays"), [("", True), ("\n--]=====] -- Added by mulligan.\n", False)])
@@ -161,3 +163,24 @@ def test_a_script_that_the_site_put_in_place_of_ours_keeps_its_plugin_and_a_dorm
     (conf := SlurmConf(path)).untune()
     assert remove_lua(conf)[script] == b"-- rules\n"
     assert (conf.get(PLUGINS) == "lua") == stays
+
+
+@pytest.mark.parametrize("theirs", ["d/10-a.sh", "d/*", "d/*.sh", "d/[0-9]?-*", "*/10-a.sh", "d/10-a.s[h]"])
+def test_a_hooks_pattern_matches_the_sites_scripts_and_ours_only_where_it_exists(tmp_path, theirs):
+    (site := tmp_path / "site/d").mkdir(parents=True)
+    for name in ("10-a.sh", "10-a.sh.bak", "README"):
+        (site / name).touch()
+    theirs = f"{site.parent}/{theirs}"
+    before, patterns = set(glob.glob(theirs)), {key: with_twin(key, theirs) for key in ("Prolog", "Epilog")}
+    assert [set(glob.glob(pattern)) for pattern in patterns.values()] == [before, before]
+    for key, pattern in patterns.items():
+        (twin := twin_of(key, pattern)).parent.mkdir(parents=True, exist_ok=True)
+        twin.touch()
+        assert set(glob.glob(pattern)) == before | {str(twin)}
+        assert with_twin(key, pattern) == pattern
+    assert set(glob.glob(theirs)) == before
+
+
+@pytest.mark.parametrize("theirs", ["/*", "/site/a b", "/site/d/[!!]*"])
+def test_a_pattern_that_has_no_twin_is_left_to_the_site(theirs):
+    assert with_twin("Prolog", theirs) is None
