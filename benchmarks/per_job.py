@@ -1,11 +1,14 @@
-"""What the runner and the hooks cost a job that succeeds, and what they cost a submission. Stock runs first.
+"""What mulligan costs a submission and a job that succeeds. A baseline cluster runs beside it, and they take turns.
 
-sudo .venv/bin/python benchmarks/per_job.py [--scheduler slurm|condor] [--jobs N]
+sudo .venv/bin/python benchmarks/per_job.py [--scheduler slurm|condor] [--rounds N]
 """
 
-import re
 import statistics
 import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
 
 import click
 
@@ -15,79 +18,179 @@ from mulligan.drill.image import ensure_image
 from mulligan.drill.lab import wait_for
 from mulligan.drill.schedulers import CLUSTERS
 
-EXTRA = {
-    "slurm": "MaxArraySize=20000\nMaxJobCount=100000\nSchedulerParameters=batch_sched_delay=0,sched_interval=1",
-    "condor": "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0",
+SLOTS = 4
+BOTH = {
+    "slurm": "MaxArraySize=20000\nMaxJobCount=2000000\n",
+    # Or each round would begin with a wait for the negotiator.
+    "condor": "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
+    "NEGOTIATOR_INTERVAL = 3\nSCHEDD_INTERVAL = 5\n",
 }
-JOBS = {
-    "an empty job": "#!/bin/sh\n",
-    "a job that leaves a file in scratch": '#!/bin/sh\n: >"${MULLIGAN_SCRATCH:-/tmp}/x"\n',
-}
+# With no Epilog at all, Slurm starts jobs only in its periodic passes.
+BASELINES = {"slurm": ("Epilog that does nothing", "Epilog=/bin/true"), "condor": ("Stock", "")}
+IDLE_RULES = """
+JOB_TRANSFORM_NAMES = Idle
+JOB_TRANSFORM_Idle = REQUIREMENTS false
+SUBMIT_REQUIREMENT_NAMES = Idle
+SUBMIT_REQUIREMENT_Idle = true
+"""
+"""With any rule at all, the schedd copies the cluster's ad for each of its jobs."""
+EMPTY_JOBS = {"slurm": 240, "condor": 60}
+LEAST_RATE = {"slurm": 0.6, "condor": 0.9}
+MOST_SUBMIT_TIME = 1.1
 
 
-def submit(cluster: Cluster, count: int, held: bool = False) -> float:
-    began = time.monotonic()
+class Work(NamedTuple):
+    body: str = ""
+    header: str = ""
+    attributes: str = ""
+    variables: int = 0
+    """Of 100 bytes each."""
+
+
+EMPTY = Work()
+WITH_ATTRIBUTES = Work(attributes="error_policy=restart max_attempts=5")
+LARGE_ENVIRONMENT = Work(variables=1000)
+LONG_SCRIPT = Work(header="# a line of the header, as wide as most of them are\n" * 200, body=f"exit\n{'x' * 10**6}")
+# The baseline has no scratch, so there the job makes a folder and deletes it.
+MANY_FILES = Work(
+    'cd "${MULLIGAN_SCRATCH:-$(mktemp -dp /var/tmp)}" && seq 2000 | xargs touch\n'
+    '[ "$MULLIGAN_SCRATCH" ] || rm -r "$PWD"'
+)
+
+
+class Run(NamedTuple):
+    jobs_a_second: float
+    worker_ms: float
+    """The CPU of all its processes, for each job: daemons, hooks, runner, guard and the job itself."""
+    controller_ms: float
+
+
+def submit(cluster: Cluster, work: Work, count: int, calls: int = 1, held: bool = False) -> float:
+    """Returns the milliseconds that a call takes, by the submitting shell's clock."""
+    script = f"#!/bin/sh\n#MULLIGAN {work.attributes}\n{work.header}echo >>/shared/starts\n{work.body}\n"
+    cluster.head.write("/shared/job", script, mode="755")
     if cluster.scheduler == "slurm":
-        argv = ["sbatch", f"--array=1-{count}", "--output=/dev/null", "--chdir=/", *["--hold"] * held, "/shared/job"]
-        cluster.head.run(*argv, user="user1")
+        argv = ["sbatch", "--output=/dev/null", "--chdir=/", *[f"--array=1-{count}"] * (count > 1), *["-H"] * held]
     else:
-        text = f"executable = /shared/job\ninitialdir = /shared\nhold = {held}\nqueue {count}"
-        cluster.head.run("condor_submit", "-", input=text, user="user1")
-    return time.monotonic() - began
+        lines = ["executable = /shared/job", "initialdir = /shared", f"hold = {held}", *work.attributes.split()]
+        lines += [f"getenv = {bool(work.variables)}", f"queue {count}"]
+        cluster.head.write("/shared/job.submit", "\n".join(lines))
+        argv = ["condor_submit", "-terse"]
+    argv.append("/shared/job" if cluster.scheduler == "slurm" else "/shared/job.submit")
+    loop = (
+        f"for n in $(seq {work.variables}); do export V$n={'x' * 95}; done; began=$EPOCHREALTIME; "
+        f'for ((n = 0; n < {calls}; n++)); do "$@" >/dev/null || exit; done; echo $began $EPOCHREALTIME'
+    )
+    began_s, ended_s = map(float, cluster.head.run("bash", "-c", loop, "bash", *argv, user="user1").split())
+    return (ended_s - began_s) / calls * 1000
 
 
-def empty_queue(cluster: Cluster, cancel: bool = False) -> None:
-    slurm = cluster.scheduler == "slurm"
-    if cancel:
-        cluster.head.run(*(["scancel", "--user=user1"] if slurm else ["condor_rm", "user1"]))
-    argv = ["squeue", "--noheader"] if slurm else ["condor_q", "-allusers", "-limit", "1", "-af", "ProcId"]
-    wait_for(lambda: not cluster.head.run(*argv), "the queue to empty", 900, every_s=0.5)
+def time_submission(cluster: Cluster, work: Work, count: int, calls: int) -> float:
+    call_ms = submit(cluster, work, count, calls, held=True)
+    cluster.head.run(*(["scancel", "--user=user1"] if cluster.scheduler == "slurm" else ["condor_rm", "user1"]))
+    wait_for(cluster.queue_is_empty, "the queue to empty", 300, every_s=0.2)
+    return call_ms
 
 
-def worker_cpu_s(cluster: Cluster) -> float:
-    """Of every process on the worker: the scheduler's daemons, the hooks, the runner, the job and the clerk."""
-    text = (cluster.lab.cgroups[V2] / "n1/cpu.stat").read_text()
-    return int(text.split()[1]) / 1e6
+def run_jobs(cluster: Cluster, work: Work, count: int) -> Run:
+    """The rate leaves out the wait for the first slots."""
+    cluster.head.write("/shared/starts", "", mode="666")
+
+    def time_of_start(number: int) -> float:
+        file = cluster.lab.shared / "starts"
+        deadline_s = time.monotonic() + 300
+        while file.stat().st_size < number:
+            if time.monotonic() > deadline_s:
+                raise click.ClickException(f"job {number} of {count} did not start")
+            time.sleep(0.01)
+        return time.monotonic()
+
+    before_ms = cpu_ms(cluster)
+    submit(cluster, work, count)
+    first_s, last_s = time_of_start(SLOTS), time_of_start(count)
+    wait_for(cluster.queue_is_empty, "the queue to empty", 300)
+    spent_ms = (after - before for after, before in zip(cpu_ms(cluster), before_ms, strict=True))
+    return Run((count - SLOTS) / (last_s - first_s), *(ms / count for ms in spent_ms))
 
 
-def owner_calls(cluster: Cluster) -> int:
-    """To slurmctld. The submission is one."""
-    match = re.search(r"user1 .*count:(\d+)", cluster.head.run("sdiag")) if cluster.scheduler == "slurm" else None
-    return int(match[1]) if match else 0
+def cpu_ms(cluster: Cluster) -> list[float]:
+    """The worker's, and that of the scheduler's daemons on the controller."""
+    groups = ("n1", "head/slurmctld.service" if cluster.scheduler == "slurm" else "head/condor.service")
+    return [int((cluster.lab.cgroups[V2] / group / "cpu.stat").read_text().split()[1]) / 1000 for group in groups]
 
 
-def measure(cluster: Cluster, jobs: int) -> dict[str, float]:
-    figures = {}
-    for name, script in JOBS.items():
-        cluster.head.write("/shared/job", script, mode="755")
-        cpu_s, calls, began = worker_cpu_s(cluster), owner_calls(cluster), time.monotonic()
-        submit(cluster, jobs)
-        if cluster.scheduler == "condor":  # a cycle that meets a stale ad would cost a minute
-            cluster.head.run("sh", "-c", "sleep 2; condor_reschedule")
-        empty_queue(cluster)
-        figures[f"ms of the worker's CPU for {name}"] = (worker_cpu_s(cluster) - cpu_s) / jobs * 1000
-    figures["jobs a second"] = jobs / (time.monotonic() - began)
-    figures["calls to slurmctld by their owner"] = owner_calls(cluster) - calls
-    for count, repeats in ((1, 15), (10_000, 3)):
-        times_s = []
-        for _ in range(repeats):
-            times_s.append(submit(cluster, count, held=True))
-            empty_queue(cluster, cancel=True)
-        figures[f"ms to submit {count}"] = statistics.median(times_s) * 1000
-    return figures
+def in_turns(clusters: Sequence[Cluster], measure: Callable[[Cluster], object], rounds: int) -> list[tuple]:
+    """Each cluster's results."""
+    return list(zip(*([measure(cluster) for cluster in clusters] for _ in range(rounds)), strict=True))
+
+
+def show(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
+    click.echo(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for name, cells in rows.items():
+        click.echo(f"| {name} | {' | '.join(cells)} |")
+
+
+def compare_jobs(baseline: Cluster, ours: Cluster, rounds: int) -> None:
+    scheduler, rows = ours.scheduler, {}
+
+    def medians(work: Work, count: int, rounds: int) -> list[Run]:
+        results = in_turns([baseline, ours], partial(run_jobs, work=work, count=count), rounds)
+        return [Run(*map(statistics.median, zip(*runs, strict=True))) for runs in results]
+
+    def cpu_row(old_ms: float, new_ms: float) -> list[str]:
+        return [f"{old_ms:.1f} ms", f"{new_ms:.1f} ms", f"{new_ms - old_ms:+.1f} ms", ""]
+
+    medians(EMPTY, 2 * SLOTS, 1)  # fills the caches
+    old, new = medians(EMPTY, EMPTY_JOBS[scheduler], rounds)
+    rates = (f"{old.jobs_a_second:.1f}", f"{new.jobs_a_second:.1f}", f"{new.jobs_a_second / old.jobs_a_second:.2f}")
+    rows[f"Empty jobs a second, on {SLOTS} slots"] = [*rates, f"{LEAST_RATE[scheduler]} or more"]
+    rows["The controller's CPU for each"] = cpu_row(old.controller_ms, new.controller_ms)
+    rows["The worker's CPU for each"] = cpu_row(old.worker_ms, new.worker_ms)
+    large = {"1,000 variables": LARGE_ENVIRONMENT, "a script of 1 MB": LONG_SCRIPT, "2,000 files": MANY_FILES}
+    for name, work in large.items():
+        old, new = medians(work, EMPTY_JOBS[scheduler] // 3, 1)
+        rows[f"The same, with {name}"] = cpu_row(old.worker_ms, new.worker_ms)
+    show(f"{ours.title}, running", [BASELINES[scheduler][0], "mulligan", "Against it", "Target"], rows)
+
+
+def compare_submissions(clusters: Mapping[str, Cluster], rounds: int) -> None:
+    """The first is the baseline, and the last is ours."""
+    ours, rows = clusters["mulligan"], {}
+    slurm = ours.scheduler == "slurm"
+    calls = 200 if slurm else 20
+    cases = {
+        f"One job, as the mean of {calls} calls": (EMPTY, 1, calls),
+        "One job with two attributes": (WITH_ATTRIBUTES, 1, calls),
+        "One job with 1,000 variables": (LARGE_ENVIRONMENT, 1, 20),
+        "One job with a script of 1 MB": (LONG_SCRIPT, 1, 20),
+        "10,000 jobs in one call": (EMPTY, 10_000, 10 if slurm else 1),
+        "10,000 jobs with two attributes": (WITH_ATTRIBUTES, 10_000, 10 if slurm else 1),
+    }
+    for name, (work, count, calls) in cases.items():
+        measure = partial(time_submission, work=work, count=count, calls=calls)
+        times_ms = list(map(statistics.median, in_turns(list(clusters.values()), measure, rounds)))
+        cells = [f"{ms:.1f} ms" if ms < 1000 else f"{ms / 1000:.2f} s" for ms in times_ms]
+        target = f"{MOST_SUBMIT_TIME} or less" if work in (EMPTY, WITH_ATTRIBUTES) else ""
+        rows[name] = [*cells, f"{times_ms[-1] / times_ms[0]:.2f}", target]
+    show(f"{ours.title}, submitting", [*clusters, "Against stock", "Target"], rows)
 
 
 @click.command()
 @click.option("--scheduler", type=click.Choice(list(CLUSTERS)))
-@click.option("--jobs", default=200)
-def main(scheduler: str | None, jobs: int) -> None:
+@click.option("--rounds", default=3, help="The figures are medians of this many.")
+def main(scheduler: str | None, rounds: int) -> None:
     for name in [scheduler] if scheduler else CLUSTERS:
-        with CLUSTERS[name](ensure_image(), workers=1, cpus=4, extra=EXTRA[name], lease_hosts=()) as cluster:
-            stock = measure(cluster, jobs)
-            cluster.install()
-            time.sleep(5)
-            for figure, value in measure(cluster, jobs).items():
-                click.echo(f"{cluster.title}, {figure}: {stock[figure]:.1f} stock, {value:.1f} with mulligan")
+        kind = partial(CLUSTERS[name], ensure_image(), cpus=SLOTS)
+        with ExitStack() as stack:
+            baseline = stack.enter_context(kind(workers=1, extra=BOTH[name] + BASELINES[name][1], lease_hosts=()))
+            ours = stack.enter_context(kind(workers=1, extra=BOTH[name]))
+            ours.install()
+            compare_jobs(baseline, ours, rounds)
+            others = {"Stock": baseline}
+            if name == "condor":
+                idle = kind(workers=0, extra=BOTH[name] + IDLE_RULES, lease_hosts=())
+                others["Rules that do nothing"] = stack.enter_context(idle)
+            compare_submissions(others | {"mulligan": ours}, rounds)
 
 
 if __name__ == "__main__":
