@@ -15,7 +15,7 @@ from pathlib import Path
 from . import audit
 from .heartbeat import HUNG_AFTER_S, beat_file
 from .paths import RUN_DIR
-from .signals import libc, wait_for_signal
+from .signals import call_libc, wait_for_signal
 
 CRASH_WINDOW_S = 300
 _PR_SET_PDEATHSIG = 1
@@ -108,5 +108,5 @@ def _crash_file(name: str) -> Path:
 
 def _prepare_child() -> None:
     os.setpgid(0, 0)  # a terminal's Ctrl-C goes to the supervisor alone
-    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGTERM)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -19,7 +19,7 @@ from ..common.policy.attempts import AVOID_HOST_S, Decision, Standing, Step
 from ..common.policy.attributes import valid_settings
 from ..common.runner import saving
 from ..common.runner.clerk_client import ask
-from ..common.runner.job import read_text
+from ..common.runner.disk import read_text
 from ..common.runner.link import SPOOL, Files, Look
 from ..common.runner.removal import remove
 from ..common.runner.seat import say

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 import time
 
 from ..common.policy.rules import rules_for
-from ..common.runner.job import read_text
+from ..common.runner.disk import exists, read_text
 from ..common.runner.seat import Seat
 from .job_ad import ARCHIVE, FAILURES, MARK, NEXT, is_one_of_many, read_ad
 
@@ -44,9 +44,7 @@ class CondorSeat(Seat):
         """Left for the runner that the starter starts in our place after a checkpoint."""
         # condor_ssh_to_job's sshd comes through the wrapper too, beside a job that has processes.
         self.watched = MARK.lower() in ad and self.rules["runner"] and not self._is_visitor()
-        self.rerun = bool({FAILURES.lower(), NEXT.lower(), "numholdsbyreason"} & ad.keys()) or os.path.exists(
-            self.count
-        )
+        self.rerun = bool({FAILURES.lower(), NEXT.lower(), "numholdsbyreason"} & ad.keys()) or exists(self.count)
         starts_s = {"allowedjobduration": int(ad.get("shadowbday", self.run)), "allowedexecuteduration": time.time()}
         limits = [(start_s, int(ad[name])) for name, start_s in starts_s.items() if ad.get(name, "").isdigit()]
         # The shadow holds a job at any moment past its limit, and then no file can be saved.
@@ -54,14 +52,14 @@ class CondorSeat(Seat):
         self.limit_at_s = min(ends_s, default=None)
 
     def _is_visitor(self) -> bool:
-        return any(os.path.exists(f"/proc/{pid}") for pid in self.environment.get("_CONDOR_JOB_PIDS", "").split())
+        return any(exists(f"/proc/{pid}") for pid in self.environment.get("_CONDOR_JOB_PIDS", "").split())
 
     def owners_error_file(self) -> str:
-        ad = self.ad
-        return os.path.join(ad.get("origiwd", ad["iwd"]), ad.get("originalerr", ad.get("err", "")))
+        folder, file = self.ad.get("origiwd", self.ad["iwd"]), self.ad.get("originalerr", self.ad.get("err", ""))
+        return file if file.startswith("/") else f"{folder}/{file}"
 
     def farewell_status(self) -> int | None:
-        if not self.watched or not os.path.exists(self.farewell):
+        if not self.watched or not exists(self.farewell):
             return None
         from .link import finish_leaving
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ..common.runner.job import Job, is_pending, parents, stat_of, try_kill
-from ..common.signals import libc, wait_for_signal
+from ..common.signals import call_libc, wait_for_signal
 
 _PR_SET_PDEATHSIG = 1
 _ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
@@ -35,7 +35,7 @@ class ShellJob(Job):
 
     def become(self, environment: Mapping[str, str]) -> NoReturn:
         if os.getpid() != self._runner_pid:
-            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # the one signal that cannot be passed on
+            call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)  # the one signal that cannot be passed on
             for number in self.stop_signals:
                 if is_pending(self._runner_pid, number):  # sent to the group before we were in it
                     os.kill(os.getpid(), number)

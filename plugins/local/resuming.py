@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from ..common.errors import MulliganError
-from ..common.runner.job import parents, read_text
+from ..common.runner.disk import read_text
+from ..common.runner.job import parents
 from .folder import is_own
 from .job import candidates_for
 from .run import SILENCE_S, Run

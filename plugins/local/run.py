@@ -13,7 +13,7 @@ from shlex import quote
 from typing import Any
 
 from ..common.errors import MulliganError
-from ..common.runner.job import read_text
+from ..common.runner.disk import read_text
 from ..common.runner.removal import remove
 from .checking import FORMAT, checked_record
 from .folder import is_own, make_private, runs_folder

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from ..common.durations import parse_duration, show_duration
 from ..common.policy.attributes import POLICIES
-from ..common.runner.job import read_text
+from ..common.runner.disk import read_text
 from ..common.runner.seat import Seat, say
 from .checking import REPORTED
 from .pruning import prune_if_due

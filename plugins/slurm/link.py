@@ -16,7 +16,7 @@ from ..common.policy.attempts import Decision, Standing, Step
 from ..common.policy.attributes import read_settings
 from ..common.runner import saving
 from ..common.runner.clerk_client import ask
-from ..common.runner.job import read_text
+from ..common.runner.disk import read_text
 from ..common.runner.link import Files, Look
 from ..common.runner.removal import remove
 from .comment import split_comment, with_settings

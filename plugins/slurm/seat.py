@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 import time
 
 from ..common.policy.rules import rules_for
-from ..common.runner.job import read_text
+from ..common.runner.disk import owner_of, read_text
 from ..common.runner.removal import remove
 from ..common.runner.seat import Seat
 
@@ -52,7 +52,7 @@ class SlurmSeat(Seat):
         else:  # before 23.02 only slurmctld knows, so it is asked before any limit can be near
             self.limit_at_s = time.time() + _SHORTEST_LIMIT_S / 2
         self.holder = f"{site['scratch_dir']}/{self.id}"
-        self._made_holder = not (_owner(site["scratch_dir"]) == 0 and _owner(self.holder) == os.getuid())
+        self._made_holder = not (owner_of(site["scratch_dir"]) == 0 and owner_of(self.holder) == os.getuid())
         if self._made_holder:  # the Prolog could not
             self.holder = f"/tmp/mulligan-{self.id}-{os.urandom(6).hex()}"
         self._counters = _kill_counters()
@@ -75,13 +75,6 @@ class SlurmSeat(Seat):
         from .link import SlurmLink
 
         return SlurmLink(self)
-
-
-def _owner(path: str) -> int | None:
-    try:
-        return os.lstat(path).st_uid
-    except OSError:
-        return None
 
 
 def _kill_counters() -> tuple[str, str]:

@@ -87,7 +87,7 @@ import sys
 sys.modules["mulligan"] = package = type(sys)("mulligan")
 package.__path__ = [{str(ROOT / "plugins")!r}]
 import mulligan.common.runner.main, mulligan.{scheduler}.seat
-print(*{{"re", "enum", "typing", "json", "subprocess", "collections"}} & sys.modules.keys())
+print(*{{"os", "ctypes", "re", "enum", "typing", "json", "subprocess", "collections"}} & sys.modules.keys())
 import mulligan.common.runner.retries, mulligan.{scheduler}.link
 """
     done = subprocess.run([sys.executable, "-IS", "-c", program], capture_output=True, text=True)

@@ -1,1 +1,5 @@
-"""The process around each job. Standard library only, and a job that succeeds loads as little as can be."""
+"""The process around each job. Standard library only.
+
+A job that succeeds loads `main`, `job`, `seat`, `disk`, `removal` and `clerk_client`. Those use the built-in `posix`,
+`_signal`, `_socket` and `_ctypes`: importing their usual fronts would take longer than all else that they do.
+"""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import _socket  # `socket` would cost a job 4 ms more
-import os
+import _socket
+
+from .disk import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def _send(fields: dict[str, object], timeout_s: float) -> _socket.socket:
     try:
         connection.settimeout(timeout_s)
         connection.connect(SOCKET)
-        connection.sendall(b"".join(os.fsencode(f"{name}={value}\0") for name, value in fields.items()))
+        connection.sendall(b"".join(encode(f"{name}={value}\0") for name, value in fields.items()))
         connection.shutdown(1)
     except OSError:
         connection.close()

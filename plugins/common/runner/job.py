@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
+import posix as os
 import time
 
-from ..signals import libc, wait_for_signal
+from ..signals import Long, call_libc, wait_for_signal
+from .disk import read_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
     from typing import NoReturn
 else:
-    import _signal as signal  # `signal` adds only enums, for a tenth of the runner's time
+    import _signal as signal
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_SEEK_SET, _SEEK_CUR = 0, 1
 _TITLE = b"mulligan"
 _DELIVERY_S = 0.05
 _KILL_S = 30
@@ -41,7 +42,7 @@ class Job:
 
     def start(self, environment: Mapping[str, str], pid_variable: str = "") -> None:
         if not self.pid:
-            libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             _retitle()
         self._rewind_input()
         self._post_witnesses()
@@ -109,7 +110,7 @@ class Job:
         self._dismiss_witnesses()
         if os.WIFSIGNALED(status):
             number = os.WTERMSIG(status)
-            libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # our core would overwrite the job's
+            call_libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)  # our core would overwrite the job's
             if number != signal.SIGKILL:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
@@ -136,7 +137,7 @@ class Job:
 
     def _rewind_input(self) -> None:
         try:
-            self._input_at = os.lseek(0, self._input_at, os.SEEK_SET if self.pid else os.SEEK_CUR)
+            self._input_at = os.lseek(0, self._input_at, _SEEK_SET if self.pid else _SEEK_CUR)
         except OSError:
             return  # not a file
 
@@ -185,7 +186,7 @@ class _Witness:
     def __init__(self, apart: bool) -> None:
         self.apart = apart
         idle, self._lifeline = os.pipe()
-        quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        quiet = [(os.POSIX_SPAWN_OPEN, stream, "/dev/null", os.O_WRONLY, 0) for stream in (1, 2)]
         actions = [(os.POSIX_SPAWN_DUP2, idle, 0), *quiet]
         try:
             self.pid = os.posix_spawn(
@@ -206,15 +207,6 @@ class _Witness:
 def exit_code(status: int) -> int:
     """As a shell gives it."""
     return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-
-
-def read_text(path: str) -> str:
-    """Empty if it cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
 
 
 def try_kill(pid: int, number: int) -> None:
@@ -241,7 +233,7 @@ def is_pending(pid: int, number: int) -> bool:
 
 def _retitle() -> None:
     """So that the job's `killall python` or `pgrep -f` of its own script does not find the runner."""
-    libc.prctl(_PR_SET_NAME, _TITLE, 0, 0, 0)
+    call_libc("prctl", _PR_SET_NAME, _TITLE, 0, 0, 0)
     start, end = map(int, stat_of("self")[45:47] or (0, 0))
     if end - start > len(_TITLE):
-        ctypes.memmove(start, _TITLE.ljust(end - start, b"\0"), end - start)
+        call_libc("memmove", Long(start), _TITLE.ljust(end - start, b"\0"), Long(end - start))

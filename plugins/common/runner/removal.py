@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 import stat
 import time
 
-from .job import read_text
+from .disk import exists, read_text
 
 MAX_DEPTH = 200
 """Each level holds a file descriptor."""
@@ -26,12 +26,13 @@ class Opened:
 
 def remove(tree: str, within_s: float = float("inf")) -> bool:
     """As much as can be. True if nothing is left."""
+    folder, slash, name = tree.rpartition("/")
     try:
-        with Opened(os.path.dirname(tree), os.O_PATH) as parent:
-            remove_entry(parent, os.path.basename(tree), time.monotonic() + within_s)
+        with Opened(folder + slash, os.O_PATH) as parent:
+            remove_entry(parent, name, time.monotonic() + within_s)
     except OSError:
         pass
-    return not os.path.lexists(tree)
+    return not exists(tree)
 
 
 def remove_entry(parent: int, name: str, deadline_s: float = float("inf")) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from ..sizes import show_size
 from . import trees
-from .job import read_text
+from .disk import read_text
 from .removal import remove
 
 _MODES = "modes.json"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from .clerk_client import tell
+from .disk import encode, exists
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Seat:
     def make_scratch(self) -> None:
         """Again before each attempt: the last one may have removed it."""
         for folder in (self.holder, self.scratch):
-            if not os.path.lexists(folder):
+            if not exists(folder):
                 os.mkdir(folder, 0o700)
 
     def memory_kills(self) -> tuple[int, int]:
@@ -102,6 +103,6 @@ class Seat:
 def say(text: str) -> None:
     """In the job's error output."""
     try:
-        os.write(2, os.fsencode(f"mulligan: {text}\n"))
+        os.write(2, encode(f"mulligan: {text}\n"))
     except OSError:
         return
