@@ -7,7 +7,7 @@ import time
 
 from ..common.policy.rules import rules_for
 from ..common.runner.disk import exists, read_text
-from ..common.runner.seat import Seat
+from ..common.runner.seat import Leave, Seat
 from .job_ad import ARCHIVE, FAILURES, MARK, NEXT, is_one_of_many, read_ad
 
 TYPE_CHECKING = False
@@ -58,12 +58,11 @@ class CondorSeat(Seat):
         folder, file = self.ad.get("origiwd", self.ad["iwd"]), self.ad.get("originalerr", self.ad.get("err", ""))
         return file if file.startswith("/") else f"{folder}/{file}"
 
-    def farewell_status(self) -> int | None:
-        if not self.watched or not exists(self.farewell):
-            return None
-        from .link import finish_leaving
+    def arrive(self) -> None:
+        if self.watched and exists(self.farewell):
+            from .link import finish_leaving
 
-        return finish_leaving(self)
+            raise Leave(finish_leaving(self))
 
     def link(self) -> Link:
         from .link import CondorLink

@@ -33,7 +33,7 @@ class LocalRunner(Runner):
         if not self._retries:
             from .retries import LocalRetries
 
-            self._retries = LocalRetries(self)
+            self._retries = LocalRetries(self.seat, self.job)
         return self._retries
 
 

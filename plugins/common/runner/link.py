@@ -32,6 +32,11 @@ class Files(NamedTuple):
     stranded: str = ""
     """Why they could not be saved. They are then on this host only."""
 
+    @property
+    def facts(self) -> dict[str, object]:
+        """For the clerk."""
+        return {"files": self.path, "root": self.root, "stranded": bool(self.stranded)}
+
 
 class Link(Protocol):
     def submitted(self) -> Standing:

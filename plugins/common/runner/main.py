@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from .job import Job, exit_code
-from .seat import say
+from .job import Job
+from .seat import Leave, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,38 +21,24 @@ class Runner:
     def __init__(self, seat: Seat, command: list[str]) -> None:
         self.seat = seat
         self.job = Job(command, seat.site["own_process_group"], seat.broadcasts)
-        self.began_s = time.time()
         self._retries: Retries | None = None
 
     def run(self) -> NoReturn:
         seat, job = self.seat, self.job
         try:
-            if (status := seat.farewell_status()) is not None:
-                self.exit(status)
+            seat.arrive()
             seat.make_scratch()
             if seat.watched:
                 self._run_attempts()
+        except Leave as leave:
+            self._exit(leave.status)
         except Exception as error:
             say(f"the runner failed ({type(error).__name__}: {error}), so this job is left to the scheduler")
         if not job.pid:
             job.become(seat.job_environment())
         while job.status is None:
             job.wait(float("inf"))
-        self.exit(job.status)
-
-    def exit(self, status: int) -> NoReturn:
-        try:
-            self.seat.leave()
-        finally:
-            self.job.exit(status)
-
-    def record(self, **fields: object) -> None:
-        self.seat.tell(attempt=self.seat.attempt, began=self.began_s, **fields)
-
-    def record_end(self, status: int, blame: str, why: str, step: str, **more: object) -> None:
-        if cleared := step == "end" and self.seat.rerun:
-            self.retries.link.discard()
-        self.record(ended=time.time(), code=exit_code(status), blame=blame, why=why, next=step, cleared=cleared, **more)
+        self._exit(job.status)
 
     @property
     def retries(self) -> Retries:
@@ -60,7 +46,7 @@ class Runner:
         if not self._retries:
             from .retries import Retries
 
-            self._retries = Retries(self)
+            self._retries = Retries(self.seat, self.job)
         return self._retries
 
     def _run_attempts(self) -> None:
@@ -68,16 +54,25 @@ class Runner:
         if seat.rerun:
             self.retries.pick_up()
         while True:
-            self.began_s, kills = time.time(), seat.memory_kills()
+            seat.began_s, kills = time.time(), seat.memory_kills()
             job.start(seat.job_environment(), seat.pid_variable)
-            self.record()
+            seat.record()
             rest_s = min(FIRST_CHECK_S, seat.limit_at_s - time.time() if seat.limit_at_s else FIRST_CHECK_S)
             while not job.wait(rest_s, until=() if self._retries and self._retries.stopping else seat.stop_signals):
                 rest_s = self.retries.check()
             assert job.status is not None
             in_job, fatal = (now > before for now, before in zip(seat.memory_kills(), kills, strict=True))
             if job.status == 0 and not fatal and not job.signals & seat.stop_signals:
-                self.record_end(0, "", "", "end")
+                if seat.rerun:
+                    self.retries.finish(0)
+                else:
+                    seat.record_end(0, "", "", "end")
                 return
             if not self.retries.follow(job.status, out_of_memory=fatal or (in_job and job.status != 0)):
                 return
+
+    def _exit(self, status: int) -> NoReturn:
+        try:
+            self.seat.leave()
+        finally:
+            self.job.exit(status)

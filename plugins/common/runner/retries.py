@@ -1,19 +1,14 @@
 """Carries out the policy when an attempt does not simply succeed."""
 
-from __future__ import annotations
-
 import os
 import signal
 import time
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ..durations import show_duration
 from ..policy.attempts import (
     MEMORY_LIMIT,
     QUICK_S,
     TIME_LIMIT,
-    WARN_AT_SHARE,
     Decision,
     Failure,
     Step,
@@ -23,30 +18,25 @@ from ..policy.attempts import (
     may_keep_files,
     settings_in_force,
 )
-from ..sizes import show_size
 from . import trees
 from .clerk_client import ask
-from .job import exit_code
+from .job import Job, exit_code
 from .link import Files, Look
-from .seat import say
-
-if TYPE_CHECKING:
-    from .main import Runner
+from .seat import Leave, Seat, say
+from .size_warning import SizeWarning
+from .wording import headline, show_status, what_follows
 
 _FAILED = 1 << 8
 """The status of exit code 1."""
-_SIZE_CHECK_S, _ASK_AGAIN_S = 60, 600
-_SIZE_CHECK_COST = 0.001
-"""The share of a core that measuring the scratch may take."""
 
 
 class Retries:
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._seat, self._job = runner, runner.seat, runner.job
-        self.link = runner.seat.link()
+    """Raises Leave once the scheduler has taken the job back."""
+
+    def __init__(self, seat: Seat, job: Job) -> None:
+        self._seat, self._job, self.link = seat, job, seat.link()
         self._standing = self.link.submitted()
-        self._record = runner.record_end
-        self._size_check_s: float | None = 0
+        self._size_warning = SizeWarning(seat, self._keeps_files)
         self._restarted = self._overtaken = False
         self.stopping = False
         """A stop signal has come, and has been looked into."""
@@ -60,9 +50,8 @@ class Retries:
             # Running without them would end with a save that replaces them.
             why = f"its files could not be restored on {self._seat.host}: {error}"
             say(f"{why}. The job is held. Go on with: mulligan resume {self._seat.label}")
-            self._runner.record(ended=time.time(), blame="host", why=why, next="retain")
-            if status := self.link.give_back("retain", why, _FAILED):
-                self._runner.exit(status)
+            self._seat.record(ended=time.time(), blame="host", why=why, next="retain")
+            self._give_back("retain", why, _FAILED)
             raise
 
     def check(self) -> float:
@@ -82,36 +71,34 @@ class Retries:
             seat.limit_at_s = time.time() + left_s if left_s and left_s > 0 else None
             if left_s is not None and left_s <= 0:
                 self._meet_time_limit()
-        if self._size_check_s is not None and time.time() >= self._size_check_s:
-            self._check_size()
-        due = [due_s for due_s in (seat.limit_at_s, self._size_check_s) if due_s]
+        self._size_warning.check(time.time())
+        due = [due_s for due_s in (seat.limit_at_s, self._size_warning.due_s) if due_s]
         return min(due, default=float("inf")) - time.time()
 
     def follow(self, status: int, out_of_memory: bool) -> bool:
         """After an attempt. True if another is to run here."""
         seat, job, link = self._seat, self._job, self.link
         signalled = bool(job.signals & seat.stop_signals)
-        peer = link.lost_peer(self._runner.began_s) if status and not signalled else ""
+        peer = link.lost_peer(seat.began_s) if status and not signalled else ""
         look = self._look(signalled)
         if look.interrupted and not look.timed_out:
-            self._record(status, "scheduler", look.interrupted, "")
+            seat.record_end(status, "scheduler", look.interrupted, "")
             return False
         limit = TIME_LIMIT if look.timed_out else MEMORY_LIMIT if out_of_memory else ""
-        if not limit and (status == 0 or link.passes_on(status)):
-            self._record(status, *(("scheduler", "it left a checkpoint", "") if status else ("", "", "end")))
+        if not limit and status == 0:
+            self.finish(status)
             return False
-        fault = f"{seat.host} was shutting down" if job.shutting_down else peer and f"{peer} was unreachable meanwhile"
-        if fault and not limit and may_blame_host(look.standing, seat.rules, seat.run):
-            self._run_elsewhere(status, "host", f"{_show_status(status)}, but {fault}")
+        if not limit and link.passes_on(status):
+            seat.record_end(status, "scheduler", "it left a checkpoint", "")
+            return False
         unrunnable = f"cannot run {job.program}: {os.strerror(job.start_error)}" if job.start_error else ""
-        if not limit and seat.second_opinions and (why := self._seek_second_opinion(status)):
-            why = f"{unrunnable or _show_status(status)} on {seat.host}, and {why}"
-            self._run_elsewhere(status, "", why, second_opinion=True)
+        if not limit:
+            self._doubt_host(status, unrunnable, peer)
         if unrunnable and (held := link.unrunnable(unrunnable)):
-            self._record(status, "job", unrunnable, "retain")
-            self._runner.exit(held)
+            seat.record_end(status, "job", unrunnable, "retain")
+            raise Leave(held)
         decision = self._decide(Failure(seat.attempt, exit_code(status), limit))
-        cause = limit or _show_status(status)
+        cause = limit or show_status(status)
         if decision.step == "restart":
             if job.kill_all() and link.end_steps():
                 return self._restart(status, cause, decision)
@@ -120,17 +107,34 @@ class Retries:
         self._leave(status, cause, decision)
         return False
 
+    def finish(self, status: int, blame: str = "", why: str = "", spent: bool = False) -> None:
+        """The job ends, so what earlier runs have saved goes."""
+        if self._seat.rerun:
+            self.link.discard()
+        self._seat.record_end(status, blame, why, "end", cleared=self._seat.rerun, spent=spent)
+
     def _look(self, signalled: bool = False) -> Look:
         look = self.link.look(signalled, patient=not self._job.pid or self._job.status is not None)
         self._standing = standing = look.standing
         if look.overtaken and standing.can_requeue and not standing.retry_owner and not self._overtaken:
             self._overtaken = True
-            self._runner.record(overtaken=True)
+            self._seat.record(overtaken=True)
         return look
+
+    def _doubt_host(self, status: int, unrunnable: str, lost_peer: str) -> None:
+        """Returns only if the failure is to count as the job's own."""
+        seat = self._seat
+        fault = lost_peer and f"{lost_peer} was unreachable meanwhile"
+        fault = f"{seat.host} was shutting down" if self._job.shutting_down else fault
+        if fault and may_blame_host(self._standing, seat.rules, seat.run):
+            self._run_elsewhere(status, "host", f"{show_status(status)}, but {fault}")
+        if seat.second_opinions and (why := self._seek_second_opinion(status)):
+            why = f"{unrunnable or show_status(status)} on {seat.host}, and {why}"
+            self._run_elsewhere(status, "", why, second_opinion=True)
 
     def _seek_second_opinion(self, status: int) -> str:
         """Tells the host of the failure. Returns why the job is to try another, if it is."""
-        seat, code, ran_s = self._seat, exit_code(status), time.time() - self._runner.began_s
+        seat, code, ran_s = self._seat, exit_code(status), time.time() - self._seat.began_s
         has_progress = self._restarted or seat.has_unsaved_files or ran_s > QUICK_S
         allowed = allows_second_opinion(code, self._standing, seat.rules, has_progress)
         facts = {"code": code, "ran_s": ran_s, "workdir": seat.workdir(), "log": seat.owners_error_file()}
@@ -147,9 +151,8 @@ class Retries:
         what = "is queued again for a second opinion on another host" if second_opinion else "is queued again"
         say(f"{why}. It {what}, and spends no attempt.")
         self._job.kill_all()
-        self._record(status, blame, why, "requeue", second_opinion=second_opinion)
-        if last_status := self.link.give_back("requeue", why, status):
-            self._runner.exit(last_status)
+        self._seat.record_end(status, blame, why, "requeue", second_opinion=second_opinion)
+        self._give_back("requeue", why, status)
 
     def _decide(self, failure: Failure) -> Decision:
         decision = decide(failure, self._standing, self._seat.rules)
@@ -164,7 +167,7 @@ class Retries:
         if decision.step == "end":
             return
         for files in self.link.places_at_risk() if decision.keep_files else ():
-            self._record_files(files)
+            self._seat.tell(**files.facts, log=self._seat.error_file())
             if files.stranded:
                 say(f"{TIME_LIMIT}. If saving its files is cut short, it is held, and they stay in {files.path} here.")
         grace_s = self.link.end_for_limit(decision, lambda: self._job.send(signal.SIGTERM))
@@ -172,11 +175,11 @@ class Retries:
         self._job.kill_all()
         status = signal.SIGKILL if self._job.status is None else self._job.status
         self._leave(status, TIME_LIMIT, decision)
-        self._runner.exit(status or signal.SIGTERM)
+        raise Leave(status or signal.SIGTERM)
 
     def _restart(self, status: int, cause: str, decision: Decision) -> bool:
-        say(f"{self._headline(cause, decision)} It runs again here in {show_duration(decision.delay_s)}.")
-        self._record(status, "job", f"{cause}; {decision.reason}", "restart")
+        say(f"{headline(self._seat, cause, decision)} It runs again here in {show_duration(decision.delay_s)}.")
+        self._seat.record_end(status, "job", f"{cause}; {decision.reason}", "restart")
         self._delete_snapshots()
         self._seat.attempt += 1
         if not self._job.rest(decision.delay_s, self._seat.stop_signals):
@@ -192,8 +195,8 @@ class Retries:
         seat, link, why = self._seat, self.link, f"{cause}; {decision.reason}"
         if decision.step == "end":
             if not decision.quiet:
-                say(f"{self._headline(cause, decision)} The job ends.")
-            self._record(status, "job", why, "end", spent=decision.spent)
+                say(f"{headline(self._seat, cause, decision)} The job ends.")
+            self.finish(status, "job", why, decision.spent)
             return
         ended_s, files, step = time.time(), Files(), decision.step
         self._job.kill_all()
@@ -207,30 +210,18 @@ class Retries:
         if files.stranded:
             step = "retain"  # so that its owner can fetch them before it runs without them
             why += f"; saving its files failed: {files.stranded}"
-        what = "It is queued again." if step == "requeue" else f"It is held. Go on with: mulligan resume {seat.label}"
-        say(f"{self._headline(cause, decision)} {self._show_files(files)}{what}")
-        kept = {"files": files.path, "root": files.root, "stranded": bool(files.stranded), "log": seat.error_file()}
-        kept |= {"cleared": not files.root, "spent": decision.spent}
-        self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next=step, **kept)
-        if last_status := link.give_back(step, f"attempt {seat.attempt} failed: {why}", status or _FAILED):
-            self._runner.exit(last_status)
+        say(f"{headline(seat, cause, decision)} {what_follows(seat, step, files)}")
+        facts = {**files.facts, "log": seat.error_file(), "ended": ended_s}
+        facts |= {"cleared": not files.root, "spent": decision.spent}
+        seat.record_end(status, "job", why, step, **facts)
+        self._give_back(step, f"attempt {seat.attempt} failed: {why}", status or _FAILED)
         say("the scheduler did not take the job back, so it ends.")
-        why += "; the scheduler did not take it back"
-        self._runner.record(ended=ended_s, code=exit_code(status), blame="job", why=why, next="end", **kept)
+        seat.record_end(status, "job", f"{why}; the scheduler did not take it back", "end", **facts)
 
-    def _record_files(self, files: Files) -> None:
-        self._seat.tell(files=files.path, root=files.root, stranded=bool(files.stranded), log=self._seat.error_file())
-
-    def _headline(self, cause: str, decision: Decision) -> str:
-        return f"attempt {self._seat.attempt} failed on {self._seat.host}: {cause}; {decision.reason}."
-
-    def _show_files(self, files: Files) -> str:
-        days = show_duration(self._seat.site["retain_for_s"])
-        if files.stranded and not files.path:
-            return f"Its files could not be kept: {files.stranded}. "
-        if files.stranded:
-            return f"Saving its files failed: {files.stranded}. They stay in {files.path} on this host for {days}. "
-        return f"Its files are kept in {files.path} for {days}. " if files.path else ""
+    def _give_back(self, step: Step, why: str, status: int) -> None:
+        """Returns only if the scheduler will not take it."""
+        if last_status := self.link.give_back(step, why, status):
+            raise Leave(last_status)
 
     def _settings(self) -> dict[str, str]:
         return settings_in_force(self._standing, self._seat.rules)
@@ -242,22 +233,6 @@ class Retries:
             except OSError as error:
                 say(f"some snapshot_files could not be deleted: {error}")
 
-    def _check_size(self) -> None:
-        """Whatever the policy was at first: `mulligan set` may have changed it, which is asked only near the limit."""
-        began_s, size, most = time.process_time(), 0, self._seat.site["retain_size"]
-        with suppress(OSError):
-            size = trees.size_of(self._seat.scratch)
-        self._size_check_s = time.time() + max(_SIZE_CHECK_S, (time.process_time() - began_s) / _SIZE_CHECK_COST)
-        if size > WARN_AT_SHARE * most:
-            if not may_keep_files(self._settings()):
-                self._look()
-                self._size_check_s = max(self._size_check_s, time.time() + _ASK_AGAIN_S)
-            if may_keep_files(self._settings()):
-                self._size_check_s = None
-                say(f"scratch holds {show_size(size)}. Past {show_size(most)}, it cannot be saved for another host.")
-
-
-def _show_status(status: int) -> str:
-    if os.WIFSIGNALED(status):
-        return f"signal {os.WTERMSIG(status)} ({signal.strsignal(os.WTERMSIG(status))})"
-    return f"exit code {os.WEXITSTATUS(status)}"
+    def _keeps_files(self) -> bool:
+        self._look()
+        return may_keep_files(self._settings())

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import posix as os
+import time
 
 from .clerk_client import tell
 from .disk import encode, exists
+from .job import exit_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..policy.rules import Rules, Snapshot
     from .link import Link
+
+
+class Leave(Exception):
+    """The runner is to exit now, with this status in place of the job's."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Seat:
@@ -46,6 +55,8 @@ class Seat:
 
     def __init__(self, site: Snapshot, environment: dict[str, str]) -> None:
         self.site, self.environment = site, environment
+        self.began_s = time.time()
+        """When this attempt began."""
 
     @property
     def scratch(self) -> str:
@@ -59,6 +70,13 @@ class Seat:
 
     def tell(self, **fields: object) -> None:
         tell(**self.identity, **fields)
+
+    def record(self, **fields: object) -> None:
+        """Of this attempt."""
+        self.tell(attempt=self.attempt, began=self.began_s, **fields)
+
+    def record_end(self, status: int, blame: str, why: str, step: str, **more: object) -> None:
+        self.record(**{"ended": time.time(), **more}, code=exit_code(status), blame=blame, why=why, next=step)
 
     def error_file(self) -> str:
         try:
@@ -89,9 +107,8 @@ class Seat:
         """So far: in the whole job on this host, and those that the scheduler will fail this run for."""
         return 0, 0
 
-    def farewell_status(self) -> int | None:
-        """The status to exit with, if the scheduler has started the runner anew only to let it finish leaving."""
-        return None
+    def arrive(self) -> None:
+        """The first step. Raises Leave if the scheduler has started the runner anew only to let it finish leaving."""
 
     def leave(self) -> None:
         """The last step before the runner exits."""
