@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 
 from . import audit
-from .errors import NoAnswer
+from .errors import NoAnswer, Silent
 
 
 class Door:
@@ -25,7 +25,7 @@ class Door:
                 timeout=self.timeout_s,
             )
         except subprocess.TimeoutExpired:
-            raise NoAnswer(f"{argv[0]} did not answer in {self.timeout_s:g} s") from None
+            raise Silent(f"{argv[0]} did not answer in {self.timeout_s:g} s") from None
         except OSError as error:
             raise NoAnswer(f"cannot run {argv[0]}: {error.strerror}") from None
         complaint = " ".join(f"{done.stderr} {done.stdout}".split()) if done.returncode else ""

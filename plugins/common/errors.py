@@ -9,6 +9,10 @@ class NoAnswer(MulliganError):
     """A call to something outside failed or ran out of time. Its result is unknown, and it may have taken effect."""
 
 
+class Silent(NoAnswer):
+    """Nothing came back in time, not even a refusal."""
+
+
 class Refused(NoAnswer):
     """The host answered, but nothing listens on the port."""
 

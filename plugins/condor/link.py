@@ -18,7 +18,7 @@ from typing import Any
 from ..common.policy.attempts import AVOID_HOST_S, Decision, Standing, Step
 from ..common.policy.attributes import valid_settings
 from ..common.runner import saving
-from ..common.runner.clerk_client import ask
+from ..common.runner.clerk_client import SilentWatcher, ask
 from ..common.runner.disk import read_text
 from ..common.runner.link import SPOOL, Files, Look
 from ..common.runner.removal import remove
@@ -30,7 +30,6 @@ from .tools import number, quote
 
 _CHIRP_S = 20
 _PATIENCE_S, _RECONNECT_S = 600, 10
-_SILENT = re.compile("no answer in time|No route to host")
 _LONGEST_GRACE_S = 10
 
 
@@ -166,14 +165,14 @@ class CondorLink:
         seat, deadline_s, waited = self._seat, time.monotonic() + _PATIENCE_S, False
         while True:
             try:
-                answer = ask(ask="job", **seat.identity)
-                time.sleep(_RECONNECT_S * waited)
-                return answer
-            except OSError as error:
-                # A silent access point may be only a firewall, so a job with no policy does not wait for one.
-                away = "condor_q" in str(error) or (self._standing.own and _SILENT.search(str(error)))
-                if not (patient and away) or signal.sigpending() & seat.stop_signals or time.monotonic() > deadline_s:
+                if answer := ask(ask="job", **seat.identity):
+                    time.sleep(_RECONNECT_S * waited)
+                    return answer
+            except SilentWatcher:
+                if not self._standing.own:  # it may be only a firewall, so a job with no policy does not wait
                     raise
+            if not patient or signal.sigpending() & seat.stop_signals or time.monotonic() > deadline_s:
+                raise OSError("the schedd is away")
             waited = True
             time.sleep(2)
 
@@ -218,7 +217,7 @@ def finish_leaving(seat: CondorSeat) -> int:
     if spare := farewell["spare"]:
         arrived = False
         with suppress(OSError):
-            arrived = ask(ask="job", **seat.identity)["spooled_bytes"] == farewell["bytes"]
+            arrived = ask(ask="job", **seat.identity).get("spooled_bytes") == farewell["bytes"]
         if arrived:
             remove(spare)
         else:

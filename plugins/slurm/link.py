@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..common.door import Door
-from ..common.errors import NoAnswer
+from ..common.errors import NoAnswer, Silent
 from ..common.marked_rows import Row
 from ..common.policy.attempts import Decision, Standing, Step
 from ..common.policy.attributes import read_settings
@@ -25,7 +25,8 @@ from .squeue import ACTIVE, list_jobs, parse_elapsed
 
 Answer = TypeVar("Answer")
 _FIELDS = ("JobID", "State", "Reason", "Requeue", "RestartCnt", "PreemptTime", "TimeLeft", "WorkDir", "Comment")
-_UNREACHABLE = re.compile("Unable to contact|timed out|did not answer|Zero Bytes|standby|temporarily unavailable")
+_AWAY = re.compile("Unable to contact|timed out|Zero Bytes|missing socket|standby|Rate limit|temporarily unavailable")
+"""From slurm_errno.c. Slurm's commands exit alike for an outage and a refusal, and any other text ends the wait."""
 _PATIENCE_S = 3600
 """While slurmctld is away the job could not end anyway: its slurmstepd waits too."""
 _NOTICED_S = 3
@@ -166,9 +167,11 @@ class SlurmLink:
                 verbs = ("uhold", "release") if self._given_back else ("requeuehold", "requeue")
                 verb = verbs[step != "retain"]
                 self._control(verb, *([] if self._given_back else guard), label)
-        except NoAnswer as error:
-            if "Job is pending" not in str(error):  # a call that timed out had taken effect
-                return status if self._given_back else None
+        except NoAnswer:
+            if self._given_back:
+                return status
+            if not self._was_requeued():  # by a call that timed out
+                return None
         self._given_back = step
         return status
 
@@ -228,10 +231,16 @@ class SlurmLink:
             try:
                 return call()
             except NoAnswer as error:
+                away = isinstance(error, Silent) or _AWAY.search(str(error))
                 stopped = self._last.interrupted or signal.SIGTERM in signal.sigpending()
-                if stopped or time.monotonic() > deadline_s or not _UNREACHABLE.search(str(error)):
+                if stopped or not away or time.monotonic() > deadline_s:
                     raise
             time.sleep(2)
+
+    def _was_requeued(self) -> bool:
+        with suppress(NoAnswer):
+            return bool((row := self._row()) and int(row["RestartCnt"]) > self._seat.run)
+        return False
 
     def _restore_output(self) -> None:
         """The Prolog has copied what Slurm was about to truncate."""

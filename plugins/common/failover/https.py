@@ -1,5 +1,6 @@
 """JSON over mutual TLS, with a deadline and no retries."""
 
+import errno
 import re
 import ssl
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 import msgspec
 import urllib3
 
-from ..errors import KeysRefused, NoAnswer, Refused
+from ..errors import KeysRefused, NoAnswer, Refused, Silent
 
 
 class Server:
@@ -56,4 +57,5 @@ class Server:
             if re.search("CERTIFICATE|UNKNOWN_CA|DECRYPT_ERROR", str(error)) and "SSL" in repr(error):
                 raise KeysRefused(f"{self.url}: a key has expired, or is not this cluster's: {error}") from None
             late = type(error) in (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.ReadTimeoutError)
-            raise NoAnswer(f"{self.url}: {'no answer in time' if late else error.__cause__ or error}") from None
+            kind = Silent if late or getattr(error.__cause__, "errno", 0) == errno.EHOSTUNREACH else NoAnswer
+            raise kind(f"{self.url}: {'no answer in time' if late else error.__cause__ or error}") from None

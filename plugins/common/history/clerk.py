@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ..blame.records import Opinion
 from ..blame.warden_service import WardenService
-from ..errors import NoAnswer
+from ..errors import NoAnswer, Silent
 from ..failover.processes import read_process
 from ..failover.watchers import Watchers
 from ..policy.blame import Strike
@@ -143,7 +143,7 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
             stories = self._watchers.ask_all(lambda watcher: watcher.relay("/story", question.job, user))
             return b'{"answer":[%b]}' % b",".join(stories)
         except NoAnswer as error:
-            return msgspec.json.encode({"trouble": str(error)})
+            return msgspec.json.encode({"trouble": str(error), "silent": isinstance(error, Silent)})
 
 
 def _peer(connection: socket.socket) -> tuple[int, int]:

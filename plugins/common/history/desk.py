@@ -98,11 +98,15 @@ class Desk:
         return self._history.story(request.jobs[0], None if request.owner == "root" else request.owner)
 
     def _describe(self, request: Request, _: str) -> dict[str, object]:
+        """Empty if the scheduler cannot say just now."""
         job, size = request.jobs[0], None
         if not self._jobs.is_ours(request.host):
             raise NoAnswer(f"job {job} is another access point's")
-        with self._queries:
-            view = self._jobs.states([job]).get(job)
+        try:
+            with self._queries:
+                view = self._jobs.states([job]).get(job)
+        except NoAnswer:
+            return {}
         if not view or view.owner != request.owner:
             raise NoAnswer(f"{request.owner} has no job {job}")
         with suppress(OSError):

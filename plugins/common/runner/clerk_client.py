@@ -15,6 +15,10 @@ _ANSWER_S = 15
 _LOOK_S = 1
 
 
+class SilentWatcher(OSError):
+    """Not even a refusal came from the watcher's host."""
+
+
 def tell(**fields: object) -> None:
     """Without a clerk, the history has a gap and the job goes on."""
     try:
@@ -41,7 +45,7 @@ def ask(**fields: object) -> Any:
     finally:
         connection.close()
     if "trouble" in reply:
-        raise OSError(reply["trouble"])
+        raise (SilentWatcher if reply.get("silent") else OSError)(reply["trouble"])
     return reply["answer"]
 
 
