@@ -11,16 +11,16 @@ from functools import partial
 from typing import NamedTuple
 
 import click
+from report import scheduler_option, schedulers, table
 
 from mulligan.common.failover.cgroups import V2
 from mulligan.drill.cluster import Cluster
 from mulligan.drill.image import ensure_image
 from mulligan.drill.lab import wait_for
-from mulligan.drill.schedulers import CLUSTERS
 
 SLOTS = 4
 BOTH = {
-    "slurm": "MaxArraySize=20000\nMaxJobCount=2000000\n",
+    "slurm": "MaxArraySize=20000\nMaxJobCount=2000000\nPartitionName=bare Nodes=ALL\n",
     # Or each round would begin with a wait for the negotiator.
     "condor": "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
     "NEGOTIATOR_INTERVAL = 3\nSCHEDD_INTERVAL = 5\n",
@@ -48,6 +48,7 @@ class Work(NamedTuple):
 
 
 EMPTY = Work()
+NO_RUNNER = Work(header="#SBATCH --partition=bare\n")
 WITH_ATTRIBUTES = Work(attributes="error_policy=restart max_attempts=5")
 LARGE_ENVIRONMENT = Work(variables=1000)
 LONG_SCRIPT = Work(header="# a line of the header, as wide as most of them are\n" * 200, body=f"exit\n{'x' * 10**6}")
@@ -125,9 +126,7 @@ def in_turns(clusters: Sequence[Cluster], measure: Callable[[Cluster], object], 
 
 
 def show(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
-    click.echo(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for name, cells in rows.items():
-        click.echo(f"| {name} | {' | '.join(cells)} |")
+    table({column: {name: cells[at] for name, cells in rows.items()} for at, column in enumerate(columns)}, title)
 
 
 def compare_jobs(baseline: Cluster, ours: Cluster, rounds: int) -> None:
@@ -137,15 +136,20 @@ def compare_jobs(baseline: Cluster, ours: Cluster, rounds: int) -> None:
         results = in_turns([baseline, ours], partial(run_jobs, work=work, count=count), rounds)
         return [Run(*map(statistics.median, zip(*runs, strict=True))) for runs in results]
 
+    def rate_cells(old: Run, new: Run) -> list[str]:
+        return [f"{old.jobs_a_second:.1f}", f"{new.jobs_a_second:.1f}", f"{new.jobs_a_second / old.jobs_a_second:.2f}"]
+
     def cpu_row(old_ms: float, new_ms: float) -> list[str]:
         return [f"{old_ms:.1f} ms", f"{new_ms:.1f} ms", f"{new_ms - old_ms:+.1f} ms", ""]
 
     medians(EMPTY, 2 * SLOTS, 1)  # fills the caches
     old, new = medians(EMPTY, EMPTY_JOBS[scheduler], rounds)
-    rates = (f"{old.jobs_a_second:.1f}", f"{new.jobs_a_second:.1f}", f"{new.jobs_a_second / old.jobs_a_second:.2f}")
-    rows[f"Empty jobs a second, on {SLOTS} slots"] = [*rates, f"{LEAST_RATE[scheduler]} or more"]
-    rows["The controller's CPU for each"] = cpu_row(old.controller_ms, new.controller_ms)
-    rows["The worker's CPU for each"] = cpu_row(old.worker_ms, new.worker_ms)
+    target = f"{LEAST_RATE[scheduler]} or more"
+    rows[f"Empty jobs a second, on {SLOTS} slots"] = [*rate_cells(old, new), target]
+    if scheduler == "slurm":
+        rows["The same, with `runner: false`"] = [*rate_cells(*medians(NO_RUNNER, EMPTY_JOBS[scheduler], rounds)), ""]
+    rows["The controller's CPU for an empty job"] = cpu_row(old.controller_ms, new.controller_ms)
+    rows["The worker's CPU for an empty job"] = cpu_row(old.worker_ms, new.worker_ms)
     large = {"1,000 variables": LARGE_ENVIRONMENT, "a script of 1 MB": LONG_SCRIPT, "2,000 files": MANY_FILES}
     for name, work in large.items():
         old, new = medians(work, EMPTY_JOBS[scheduler] // 3, 1)
@@ -176,15 +180,15 @@ def compare_submissions(clusters: Mapping[str, Cluster], rounds: int) -> None:
 
 
 @click.command()
-@click.option("--scheduler", type=click.Choice(list(CLUSTERS)))
+@scheduler_option
 @click.option("--rounds", default=3, help="The figures are medians of this many.")
 def main(scheduler: str | None, rounds: int) -> None:
-    for name in [scheduler] if scheduler else CLUSTERS:
-        kind = partial(CLUSTERS[name], ensure_image(), cpus=SLOTS)
+    for cluster_type in schedulers(scheduler):
+        name, kind = cluster_type.scheduler, partial(cluster_type, ensure_image(), cpus=SLOTS)
         with ExitStack() as stack:
             baseline = stack.enter_context(kind(workers=1, extra=BOTH[name] + BASELINES[name][1], lease_hosts=()))
             ours = stack.enter_context(kind(workers=1, extra=BOTH[name]))
-            ours.install()
+            ours.install("jobs: {partitions: {bare: {runner: false}}}\nfailover:" if name == "slurm" else "")
             compare_jobs(baseline, ours, rounds)
             others = {"Stock": baseline}
             if name == "condor":

@@ -14,10 +14,12 @@ from functools import partial
 from pathlib import Path
 
 import click
+from report import table
 
 from mulligan.common.runner import saving
 
 ROUNDS = 3
+COPY = "`cp -a`"
 NO_LIMIT = 1 << 50
 
 
@@ -47,11 +49,11 @@ def one_round(root: Path, holder: str) -> dict[str, float]:
     for name in ("a", "b"):
         (out / name).mkdir()
     steps = {
-        "cp -a": partial(subprocess.run, ["cp", "-a", f"{holder}/scratch", out / "copy"], check=True),
-        "save to a folder": partial(saving.save_to_folder, holder, f"{out}/saved", NO_LIMIT),
-        "restore from a folder": partial(saving.restore_from_folder, f"{out}/a", f"{out}/saved"),
-        "save to an archive": partial(saving.save_to_archive, holder, f"{out}/tar", NO_LIMIT),
-        "restore from an archive": partial(saving.restore_from_archive, f"{out}/b", f"{out}/tar"),
+        COPY: partial(subprocess.run, ["cp", "-a", f"{holder}/scratch", out / "copy"], check=True),
+        "Saving to a folder": partial(saving.save_to_folder, holder, f"{out}/saved", NO_LIMIT),
+        "Restoring from a folder": partial(saving.restore_from_folder, f"{out}/a", f"{out}/saved"),
+        "Saving to an archive": partial(saving.save_to_archive, holder, f"{out}/tar", NO_LIMIT),
+        "Restoring from an archive": partial(saving.restore_from_archive, f"{out}/b", f"{out}/tar"),
     }
     times_s = {name: seconds(step, root) for name, step in steps.items()}
     shutil.rmtree(out)
@@ -61,14 +63,16 @@ def one_round(root: Path, holder: str) -> dict[str, float]:
 @click.command()
 @click.argument("folder", default="/var/tmp")
 def main(folder: str) -> None:
+    columns = {}
     for name, fill in (("One file of 1 GiB", one_large_file), ("50,000 files of 1 kB", small_files)):
         with tempfile.TemporaryDirectory(dir=folder) as root:
             (scratch := Path(root, "job/scratch")).mkdir(parents=True)
             fill(scratch)
             rounds = [one_round(Path(root), str(scratch.parent)) for _ in range(ROUNDS)]
         medians = {step: statistics.median(times_s[step] for times_s in rounds) for step in rounds[0]}
-        for step, median_s in medians.items():
-            click.echo(f"{name}, {step}: {median_s:.2f} s ({median_s / medians['cp -a']:.2f}x)")
+        ratios = {step: f"{median_s / medians[COPY]:.2f} times" for step, median_s in medians.items()}
+        columns[name] = ratios | {COPY: f"{medians[COPY]:.2f} s"}
+    table(columns)
 
 
 if __name__ == "__main__":
