@@ -1,7 +1,4 @@
-"""An hour with no fault and every core busy. Young jobs, which have the shortest wait, must never move.
-
-sudo .venv/bin/python benchmarks/quiet_hour.py [--minutes N] [--nice N]
-"""
+"""An hour with no fault and every core busy. Young jobs, which have the shortest wait, must never move."""
 
 import os
 import subprocess
@@ -14,11 +11,11 @@ import click
 from mulligan.drill.image import ensure_image
 from mulligan.drill.schedulers import CLUSTERS
 
-JOB = '#!/bin/sh\necho "$SLURM_JOB_ID$1" >>/shared/starts\nexec sleep 25\n'
+JOB = '#!/bin/sh\necho "$SLURM_JOB_ID$1" >>/shared/starts\nexec sleep 18\n'
 AT_ONCE = 4
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--minutes", default=60.0)
 @click.option("--nice", default=0, help="Of the processes that keep the cores busy.")
 def main(minutes: float, nice: int) -> None:
@@ -34,7 +31,7 @@ def main(minutes: float, nice: int) -> None:
             for cluster in clusters * AT_ONCE:
                 options = ["arguments = $(Cluster)"] if cluster.scheduler == "condor" else []
                 cluster.submit_script("/shared/job", options, "user1")
-            time.sleep(27)
+            time.sleep(20)
         for cluster in clusters:
             starts = Counter((cluster.lab.shared / "starts").read_text().split())
             events = Counter(event.kind for event in cluster.events())

@@ -1,23 +1,22 @@
 """Seconds from a worker's power loss to its job's script running on another worker.
 
-One run measures mulligan, on the scheduler's stock timers, beside the shortest timers that the scheduler can run on.
-
-    sudo .venv/bin/python benchmarks/recovery.py [--runs N] [--scheduler slurm|condor]
+mulligan runs on default settings and stock timers. The baseline is the shortest timers that the scheduler can run on.
 """
 
 import random
 import statistics
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
+from recovery_plot import Samples, draw
+from report import scheduler_option, schedulers, spread, table
 
 from mulligan.drill.cluster import Cluster
-from mulligan.drill.image import ensure_image
-from mulligan.drill.lab import wait_for
-from mulligan.drill.scenarios import start_job
-from mulligan.drill.schedulers import CLUSTERS
+from mulligan.drill.image import VENV, ensure_image
+from mulligan.drill.lab import Host, wait_for
 
 # Neither is fit for production: they run jobs twice on a cut, and HTCondor's ends every job if the schedd stalls 5 s.
 SHORTEST_TIMERS = {
@@ -43,53 +42,91 @@ NEGOTIATOR_MIN_INTERVAL = 1
 SCHEDD_MIN_INTERVAL = 1
 """,
 }
-STEPS = ("lease-lost", "verdict", "requeued")
-Samples = dict[str, list[float]]
+SETTINGS = "failover:\n  flap_wait: 1s\n  max_flap_wait: 1s"
+"""Or workers that are lost again and again would be kept out."""
+OURS, OLDER = "mulligan, a job of 1 to 20 s", "A job of 20 to 30 s"
+LEADER, STOCK = "The worker was also etcd's leader", "No mulligan, the shortest timers"
+AGES_S = {OURS: (1, 20), OLDER: (20, 30), LEADER: (1, 20), STOCK: (10, 20)}
+RUNS = "The job runs"
+STEPS = {"lease-lost": "The lease is gone", "verdict": "The verdict", "requeued": "The job is requeued"}
+TAKE_THE_LEAD = """
+import json, sys
+from mulligan.common.config_file import load_setup
+from mulligan.common.failover.https import Server
+from mulligan.common.failover.store import member_urls
+from mulligan.common.keys import etcd_context
+from mulligan.common.paths import CONFIG_DIR
+
+setup = load_setup(CONFIG_DIR)
+servers = [Server(url, etcd_context(setup), 5) for url in member_urls(setup)]
+states = {server: json.loads(server.post("/v3/maintenance/status", {})) for server in servers}
+by_id = {state["header"]["member_id"]: server for server, state in states.items()}
+mine = next(id for id, server in by_id.items() if f"//{sys.argv[1]}:" in server.url)
+by_id[states[by_id[mine]]["leader"]].post("/v3/maintenance/transfer-leadership", {"targetID": mine})
+"""
 
 
-def measure_once(cluster: Cluster, samples: Samples, dice: random.Random) -> None:
-    """A first failure, and with mulligan a second one once the job has run again for a second."""
-    job = start_job(cluster)
-    time.sleep(dice.uniform(0, 3))  # a random point in every timer's cycle
-    for number, name in ((2, "recovery"), (3, "second failure"))[: 2 if cluster.installed else 1]:
-        time.sleep(number - 2)
-        fault = cluster.hosts[job.runs()[-1][0].host].power_off()
-        samples[name].append(job.wait_for_run(number, timeout_s=300).time - fault)
-        for step in STEPS if cluster.installed and number == 2 else ():
-            event = wait_for(lambda step=step: [e for e in cluster.events() if e.kind == step], step)[0]
-            samples[step].append(event.time - fault)
+def lose_worker(cluster: Cluster, age_s: float, samples: Samples) -> Host:
+    job = cluster.submit()
+    first = job.wait_for_run(1)
+    worker = cluster.hosts[first.host]
+    if worker.name in cluster.lease_hosts:
+        worker.run(f"/{VENV}/bin/python", "-c", TAKE_THE_LEAD, worker.name)
+    time.sleep(max(0, first.time + age_s - time.time()))
+    fault = worker.power_off()
+    samples[RUNS].append(job.wait_for_run(2, timeout_s=300).time - fault)
+    job.finish()
+    if cluster.installed:
+        for kind, step in STEPS.items():
+            times = wait_for(lambda k=kind: [e.time for e in cluster.events() if e.kind == k and e.time > fault], kind)
+            samples[step].append(times[0] - fault)
+    click.echo(f"{cluster.title}, a job of {age_s:.0f} s: {samples[RUNS][-1]:.2f} s", err=True)
+    return worker
 
 
-def measure(image: Path, scheduler: str, runs: int) -> dict[str, Samples]:
-    """The setups take turns, each on a fresh cluster, so that a busy spell of the machine hits them alike."""
-    setups = {"mulligan": "", "mulligan, min_wait 2s": "failover:\n  min_wait: 2s", "shortest stock timers": None}
-    results: dict[str, Samples] = {name: defaultdict(list) for name in setups}
-    dice = random.Random(1)
-    for run in range(runs):
-        for name, settings in setups.items():
-            with CLUSTERS[scheduler](image, extra=SHORTEST_TIMERS[scheduler] if settings is None else "") as cluster:
-                if settings is not None:
-                    cluster.install(settings)
-                measure_once(cluster, results[name], dice)
-            click.echo(f"{scheduler}, run {run + 1}, {name}: {results[name]['recovery'][-1]:.2f} s", err=True)
-    return results
+def measure(kind: type[Cluster], setup: str, runs: int) -> Samples:
+    samples: Samples = defaultdict(list)
+    dice = random.Random(f"{kind.scheduler} {setup}")
+    if setup == STOCK:
+        for _ in range(runs):
+            with kind(ensure_image(), workers=2, extra=SHORTEST_TIMERS[kind.scheduler], lease_hosts=()) as cluster:
+                lose_worker(cluster, dice.uniform(*AGES_S[setup]), samples)
+        return samples
+    shape = {"workers": 2, "lease_hosts": ("head", "n1", "n2")} if setup == LEADER else {}
+    with kind(ensure_image(), **shape) as cluster:
+        cluster.install(SETTINGS)
+        for _ in range(runs):
+            cluster.power_on(lose_worker(cluster, dice.uniform(*AGES_S[setup]), samples))
+            wait_for(lambda: len(cluster.workers_in_service()) >= 2, "a spare worker", 120, 1)
+            if setup == LEADER:
+                cluster.wait_until_armed()
+    return samples
 
 
 @click.command(help=__doc__)
-@click.option("--runs", default=7, show_default=True)
-@click.option("--scheduler", type=click.Choice(list(CLUSTERS)))
-def main(runs: int, scheduler: str | None) -> None:
-    image = ensure_image()
-    for name in [scheduler] if scheduler else CLUSTERS:
-        results = measure(image, name, runs)
-        click.echo(f"\n{name}: median (least-most) seconds from the power loss, {runs} runs")
-        for setup, samples in results.items():
-            for what, seconds in samples.items():
-                click.echo(
-                    f"  {setup:22} {what:15} {statistics.median(seconds):6.2f} ({min(seconds):.2f}-{max(seconds):.2f})"
-                )
-        ours, _, stock = (statistics.median(samples["recovery"]) for samples in results.values())
-        click.echo(f"  mulligan is {stock / ours:.1f} times as fast as the shortest stock timers")
+@scheduler_option
+@click.option("--runs", default=20, show_default=True, help="The other setups get a quarter as many.")
+@click.option("--plot", type=Path, help="Draw every run in this SVG file.")
+def main(scheduler: str | None, runs: int, plot: Path | None) -> None:
+    kinds = schedulers(scheduler)
+    results: dict[str, dict[str, Samples]] = {kind.title: {} for kind in kinds}
+    for batch in ({OURS: runs}, dict.fromkeys((OLDER, LEADER, STOCK), max(1, runs // 4))):
+        with ThreadPoolExecutor(6) as pool:
+            futures = {(k, setup): pool.submit(measure, k, setup, n) for k in kinds for setup, n in batch.items()}
+        for (kind, setup), future in futures.items():
+            results[kind.title][setup] = future.result()
+    totals, steps = {}, {}
+    for title, setups in results.items():
+        ours, stock = (statistics.median(setups[setup][RUNS]) for setup in (OURS, STOCK))
+        totals[title] = {f"{setup}, {len(each[RUNS])} runs": spread(each[RUNS]) for setup, each in setups.items()}
+        totals[title]["mulligan against those"] = f"{stock / ours:.1f} times as fast"
+        for setup in (OURS, LEADER):
+            medians = {step: f"{statistics.median(setups[setup][step]):.2f}" for step in (*STEPS.values(), RUNS)}
+            steps[title + (", the leader" if setup == LEADER else "")] = medians
+    table(totals)
+    table(steps, "Seconds after the power loss")
+    if plot:
+        draw({title: {setup: each[RUNS] for setup, each in setups.items()} for title, setups in results.items()}, plot)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""How many calls a second the watcher's endpoint answers. While etcd is down, every guard with a young job makes three.
-
-sudo .venv/bin/python benchmarks/watcher_calls.py
-"""
+"""How many calls a second the watcher's endpoint answers. While etcd is down, they stand in for renewals."""
 
 import click
 
@@ -18,9 +15,9 @@ from mulligan.common.paths import CONFIG_DIR
 setup, end, counts = load_setup(CONFIG_DIR), time.monotonic() + int(sys.argv[1]), []
 
 def call(name):
-    client, count = WatcherClient(setup), 0
+    client, count = WatcherClient(setup, "head"), 0
     while time.monotonic() < end:
-        client.acknowledge(name)
+        client.acknowledge(name, 3)
         count += 1
     counts.append(count)
 
