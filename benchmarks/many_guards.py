@@ -46,7 +46,7 @@ class Site:
     def grow(self, guards: int) -> None:
         added, self._guards = guards - self._guards, guards - guards % len(SWARMS)
         self._size.write_text(str(guards // len(SWARMS)))
-        self.settle(60 + added / 40)
+        self.settle(60 + added / 30)
         time.sleep(2 + self._guards / 1000)  # the last change of pace
         self.settle(60)
 

@@ -26,7 +26,8 @@ from mulligan.common.policy.records import Run, Start
 from mulligan.common.policy.timing import QUICKEST
 
 HOST = socket.gethostname().partition(".")[0]
-STARTS_A_SECOND = 20
+STARTS_A_TURN = 6
+_TURN_S = 0.5
 LOOK_S = 30
 """No job ever arrives, and a real guard looks on a core of its own."""
 loops: dict[str, "PooledLoop"] = {}
@@ -93,7 +94,7 @@ def main() -> None:
     setup, guards = load_setup(CONFIG_DIR), {}
     while True:
         began_s = time.monotonic()
-        for number in range(len(guards), int(Path("/shared/swarm-size").read_text() or 0))[:STARTS_A_SECOND]:
+        for number in range(len(guards), int(Path("/shared/swarm-size").read_text() or 0))[:STARTS_A_TURN]:
             machine = Machine(name := f"{HOST}-{number}")
             guards[machine] = Guard(
                 limits=setup.config.failover.limits,
@@ -101,13 +102,13 @@ def main() -> None:
                 boot_id=name,
                 worker=machine,
                 fence=machine,
-                store=open_store(setup, QUICKEST.timeout_s, connections=2),
+                store=open_store(setup, QUICKEST.timeout_s(), connections=2),
                 watcher=KnowingWatchers(setup),
                 notebook=machine,
                 now=uptime_s,
             )
             GuardLoops(guards[machine], loop=PooledLoop, look_s=LOOK_S).start()
-            time.sleep(0.5 / STARTS_A_SECOND)
+            time.sleep(_TURN_S / STARTS_A_TURN / 2)
         state = {
             "at rest": sum(guard.is_at_rest() and guard.lease.introduced for guard in guards.values()),
             "renewals": sum(1 / guard.lease.pace.renew_s for guard in guards.values()),
@@ -115,7 +116,7 @@ def main() -> None:
         }
         (draft := Path(f"/shared/{HOST}.draft")).write_text(json.dumps(state))
         draft.replace(f"/shared/swarm-{HOST}.json")
-        time.sleep(max(0, began_s + 0.5 - time.monotonic()))
+        time.sleep(max(0, began_s + _TURN_S - time.monotonic()))
 
 
 if __name__ == "__main__":

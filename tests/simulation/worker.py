@@ -158,7 +158,7 @@ class Worker:
             return
         world = self._world
         process = self.process = Process(self._clock, WORKER, self.pause)
-        store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, QUICKEST.timeout_s)), WatcherClient(world)
+        store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, QUICKEST.timeout_s())), WatcherClient(world)
         guard = self._guard = Guard(
             limits=world.limits,
             observe=False,

@@ -224,13 +224,13 @@ def test_a_pace_keeps_to_the_budget_and_then_stays(workers, budget, current):
 
 
 def test_a_cluster_must_shrink_by_a_fifth_to_get_a_quicker_pace():
-    assert [pace_for(workers, 1000, Pace(1.5)).renew_s for workers in (1000, 801, 800)] == [1.5, 1.5, 1]
+    assert [pace_for(workers, 1000, Pace(2)).renew_s for workers in (1000, 801, 800)] == [2, 2, 1]
 
 
 @seeded
 @given(paces, ages_s, timers_s, any_limits)
 def test_at_any_pace_a_call_to_the_watcher_fits_before_a_freeze_and_that_before_the_timer(pace, age_s, timer_s, limits):
     wait_s = job_wait_s(age_s, timer_s, limits.at(pace))
-    assert pace.overdue_s + pace.timeout_s < freeze_after_s(None, [Waits(wait_s)])
+    assert pace.overdue_s + pace.timeout_s() < freeze_after_s(None, [Waits(wait_s)])
     assert pace.lease_s <= min(wait_s, BLIND_WAIT_S)
     assert wait_s <= timer_s * 2 / 3

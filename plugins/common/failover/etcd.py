@@ -12,6 +12,8 @@ from .https import Server
 
 Reply = TypeVar("Reply")
 Clause = dict[str, Any]
+_PAGE = 1000
+"""Keys in one answer, so that a deadline fits a cluster of any size."""
 _NEED_LEADER = {"Grpc-Metadata-hasleader": "true"}
 """A member with no leader then refuses at once. A call that timed out would cost a new connection."""
 
@@ -30,6 +32,7 @@ class _Header(Struct, frozen=True):
 class _Range(Struct, frozen=True):
     header: _Header = _Header()
     kvs: list[Entry] = []
+    more: bool = False
 
 
 class _Response(Struct):
@@ -101,8 +104,13 @@ class Etcd:
 
     def read_prefix(self, prefix: str) -> tuple[list[Entry], int]:
         """Linearizable. Returns the entries and the revision that they were read at."""
-        reply = self._call("kv/range", _prefix(prefix), _Range)
-        return reply.kvs, reply.header.revision
+        request = _prefix(prefix) | {"limit": _PAGE}
+        page = self._call("kv/range", request, _Range)
+        entries, request["revision"] = list(page.kvs), page.header.revision
+        while page.more:
+            page = self._call("kv/range", request | {"key": entries[-1].key + b"\0"}, _Range)
+            entries += page.kvs
+        return entries, request["revision"]
 
     def read_prefixes(self, *prefixes: str) -> list[list[Entry]]:
         """In one call. A transaction that only reads is linearizable too, and writes nothing to disk."""

@@ -42,7 +42,7 @@ def run_guard(setup: Setup, worker: Worker) -> None:
         boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         worker=worker,
         fence=Fence(Scratchpad(RUN_DIR / "fence.json", Pens)),
-        store=open_store(setup, QUICKEST.timeout_s, connections=2),
+        store=open_store(setup, QUICKEST.timeout_s(), connections=2),
         watcher=watchers,
         notebook=Scratchpad(RUN_DIR / "guard.json", GuardNotes),
         now=uptime_s,

@@ -64,9 +64,7 @@ class Lease:
         return self._notes.pace
 
     def retry_s(self) -> float:
-        """Once each member has failed and the watcher stands in, haste would only prolong etcd's outage."""
-        stands_in = self._notes.clock.restarted_s > self._renewed_s
-        return self._notes.pace.retry_s(hurried=self._failures <= _MEMBERS or not stands_in)
+        return self._notes.pace.retry_s(self._is_hurried())
 
     def fresh_for_s(self) -> float:
         return self._renewed_s + self._notes.pace.overdue_s - self._now()
@@ -98,6 +96,7 @@ class Lease:
         if not host:
             return self._notes.pace.renew_s
         sent_s, self._failures = self._now(), self._failures + 1
+        self._store.allow(self._ordered.timeout_s(self._is_hurried()))
         held = self._id and self._store.renew_lease(self._id)
         known = self._record if held else None
         revision = (known or self._read(host)).revision
@@ -143,7 +142,7 @@ class Lease:
         if early_s > 0 and not self._notes.is_fencing():
             return early_s
         try:
-            verdicts = self._watcher.acknowledge(self._notes.host, pace.timeout_s)
+            verdicts = self._watcher.acknowledge(self._notes.host, pace.timeout_s())
         except Refused as error:
             with self._lock:
                 self._notes.clock = self._notes.clock.refused(sent_s, self._now())
@@ -170,6 +169,7 @@ class Lease:
         """Take the promises back, and read the verdicts one last time."""
         sent_s = self._now()
         if self._notes.host:
+            self._store.allow(Pace().timeout_s())  # `serve` will not wait long
             self._store.leave(self._notes.host)
             verdicts = self._store.read(self._notes.host).verdicts
             with self._lock:
@@ -178,7 +178,6 @@ class Lease:
 
     def _read(self, host: str) -> HostRecord:
         record, orders = self._store.read_with_orders(host)
-        self._store.allow(orders.pace.timeout_s)
         with self._lock:
             self._ordered = orders.pace
             if orders.pace.renew_s < self._notes.pace.renew_s:
@@ -233,6 +232,10 @@ class Lease:
         self._notes.clock = self._notes.clock.confirmed(sent_s)
         if sent_s >= self._notes.verdicts_as_of_s:
             self._notes.verdicts, self._notes.verdicts_as_of_s = verdicts, sent_s
+
+    def _is_hurried(self) -> bool:
+        """Once each member has failed and the watcher stands in, haste would only add to etcd's trouble."""
+        return self._failures <= _MEMBERS or self._notes.clock.restarted_s <= self._renewed_s
 
     def _call_interval_s(self) -> float:
         return call_interval_s(self._notes.promises, self._notes.pace)

@@ -18,11 +18,10 @@ from msgspec.structs import replace
 
 from .records import Pace, Run, Waits
 
-QUICKEST = Pace()
-SLOWEST = Pace(8)
-"""Its lease is still under BLIND_WAIT_S, and so under any scheduler's timer."""
+PACES = (Pace(), *map(Pace, (0.5, 1, 2, 3, 5, 8)))
+"""The last one's lease is still under BLIND_WAIT_S, and so under any scheduler's timer."""
+QUICKEST, SLOWEST = PACES[0], PACES[-1]
 LEASE_S = QUICKEST.lease_s
-_PACE_STEP_S = 0.5
 _SHRINKAGE = 0.8
 """A new pace costs each guard two writes, so a cluster must shrink this far to get a quicker one."""
 FREEZE_LEAD_S = 0.2
@@ -72,9 +71,7 @@ def pace_for(workers: int, max_renewals: int, current: Pace = QUICKEST) -> Pace:
     """The quickest at which these workers make no more than `max_renewals` a second, as far as SLOWEST allows."""
 
     def needed_s(count: float) -> float:
-        exact_s = count / max_renewals
-        stepped_s = min(math.ceil(exact_s / _PACE_STEP_S) * _PACE_STEP_S, SLOWEST.renew_s)
-        return QUICKEST.renew_s if exact_s <= QUICKEST.renew_s else stepped_s
+        return next((pace for pace in PACES if count / pace.renew_s <= max_renewals), SLOWEST).renew_s
 
     return Pace(max(needed_s(workers), min(current.renew_s, needed_s(workers / _SHRINKAGE))))
 
