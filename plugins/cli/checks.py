@@ -14,7 +14,8 @@ from ..common.durations import show_duration
 from ..common.errors import MulliganError, NoAnswer
 from ..common.keys import Keys
 from ..common.launchers import review_worker
-from ..common.policy.timing import RECOVERY_OVERHEAD_S, job_wait_s, longest_wait_s
+from ..common.policy.records import Pace
+from ..common.policy.timing import recovery_range_s
 from ..common.roles import Roles
 from ..common.scheduler import Finding, Site
 from .deadline import review_farm
@@ -58,7 +59,8 @@ def check_cluster(setup: Setup, site: Site, roles: Roles, survey: Survey) -> lis
         checks += _graded(review_worker(setup.config))
     if roles.controller:
         checks += _check_alerts(setup)
-    return checks + check_files(site, roles) + check_expiry(setup, time.time()) + _check_settings(setup, site)
+    checks += check_files(site, roles) + check_expiry(setup, time.time())
+    return checks + _check_settings(setup, site, Pace(survey.renew_s))
 
 
 def check_services(setup: Setup, survey: Survey) -> list[Check]:
@@ -164,7 +166,7 @@ def _check_alerts(setup: Setup) -> list[Check]:
     return checks
 
 
-def _check_settings(setup: Setup, site: Site) -> list[Check]:
+def _check_settings(setup: Setup, site: Site, pace: Pace) -> list[Check]:
     try:
         review = site.review()
     except NoAnswer as error:
@@ -173,9 +175,11 @@ def _check_settings(setup: Setup, site: Site) -> list[Check]:
     native = "never: the scheduler's timer is off" if math.isinf(native_s) else show_duration(native_s)
     checks = [*_graded(review.findings), Check(f"worst-case recovery by the scheduler's own timers: {native}")]
     if setup.config.failover.enabled:
-        waits_s = (job_wait_s(0, review.timer_s, limits), longest_wait_s(review.timer_s, limits))
-        young, old = (show_duration(wait_s + RECOVERY_OVERHEAD_S) for wait_s in waits_s)
+        young, old = map(show_duration, recovery_range_s(review.timer_s, limits.at(pace)))
         checks.append(Check(f"worst-case recovery on an armed worker: {young} for a young job, {old} for an old one"))
+        if pace.lease_s > limits.min_wait_s:
+            text = f"this many guards renew only every {pace.renew_s:g} s, so no wait is under {pace.lease_s} s"
+            checks.append(Check(f"{text}. If the lease hosts have CPU to spare, raise failover.max_renewals"))
     return checks
 
 

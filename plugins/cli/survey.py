@@ -16,7 +16,7 @@ from ..common.failover.etcd import Etcd
 from ..common.failover.store import Store, member_urls
 from ..common.keys import etcd_context
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
-from ..common.policy.records import HostRecord, Stage
+from ..common.policy.records import HostRecord, Pace, Stage
 from ..common.roles import Roles
 from ..common.scheduler import Site
 from .adapters import open_jobs
@@ -60,6 +60,8 @@ class Survey(Struct, frozen=True):
     watchers: int = 0
     """How many there should be."""
     watchers_well: int = 0
+    renew_s: float = Pace().renew_s
+    """Of the guard that renews least often."""
 
     @property
     def members_up(self) -> int:
@@ -91,6 +93,7 @@ def take_survey(setup: Setup, site: Site) -> Survey:
     troubles = {name: trouble for name, (trouble, _) in watchers.items() if trouble}
     # A host with a verdict matters even after the scheduler has forgotten it.
     known = {name for name, record in (records or {}).items() if record.verdicts or record.lease or names is None}
+    leased = (record.terms for record in (records or {}).values() if record.terms and record.lease)
     return Survey(
         mode=config.mode,
         failover=config.failover.enabled,
@@ -105,6 +108,7 @@ def take_survey(setup: Setup, site: Site) -> Survey:
         paused=max((paused for _, paused in watchers.values() if paused is not None), default=None),
         watchers=len(watchers),
         watchers_well=len(watchers) - len(troubles),
+        renew_s=max((terms.pace.renew_s for terms in leased), default=Pace().renew_s),
     )
 
 

@@ -93,5 +93,5 @@ def _deal(random: Random) -> Iterator[Kind]:
 
 
 def _broken_s(random: Random, longest_s: float) -> float:
-    """Under the 3 s wait, around it, where the races are, or well over it."""
-    return random.uniform(*random.choice([(0.3, 2.5), (2.5, 4.5), (4.5, longest_s), (4.5, longest_s)]))
+    """Under the shortest wait, around it, where the races are, or well over it."""
+    return random.uniform(*random.choice([(0.3, 1.7), (1.7, 3.5), (3.5, longest_s), (3.5, longest_s)]))

@@ -36,8 +36,8 @@ BLIND_WAIT_S = SHORTEST_TIMER_S * TIMER_SHARE
 HEADROOM = 1.1
 _HEADROOM_RENEWALS = 8
 """A growing wait is published for an age that is a tenth or this many renewals ahead, to save rewriting it."""
-RECOVERY_OVERHEAD_S = 2
-"""What a recovery can take beyond the wait, given a free slot: the renewal, the expiry, and one scheduling pass."""
+_RECOVERY_OVERHEAD_S = 1.6
+"""What a recovery can take beyond the wait and a renewal, given a free slot: the expiry, and one scheduling pass."""
 _REPORT_LAG_S = 15
 _LAUNCH_S = 5
 """A launch that was sent during a cut can still arrive this long after it."""
@@ -83,6 +83,12 @@ def job_wait_s(age_s: float, timer_s: float, limits: Limits, lost_after_s: float
 
 def longest_wait_s(timer_s: float, limits: Limits) -> float:
     return max(limits.pace.lease_s, min(limits.max_wait_s, timer_s * TIMER_SHARE))
+
+
+def recovery_range_s(timer_s: float, limits: Limits) -> tuple[float, float]:
+    """The longest that a young job takes to run again, and an old one."""
+    beyond_s = limits.pace.renew_s + _RECOVERY_OVERHEAD_S
+    return job_wait_s(0, timer_s, limits) + beyond_s, longest_wait_s(timer_s, limits) + beyond_s
 
 
 def draft_waits(runs: Mapping[str, Run | None], whole_host: bool, limits: Limits) -> Waits:
