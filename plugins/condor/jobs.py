@@ -1,6 +1,7 @@
 """Single HTCondor jobs, for their owners' commands and for the watcher's follow-up."""
 
 import re
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from ..common.policy.job_ids import family_of
 from ..common.recent import Recent
 from ..common.scheduler import Diary
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN
+from .queue_log import open_log, untouched
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
 from .tools import number, query, quote, setting
 
@@ -45,13 +47,25 @@ class CondorJobs:
         self._door = door
         self._name = Recent(self._read_name, kept_s=600)
         self._spool = Recent(lambda: setting(door, "SPOOL"), kept_s=600)
+        self._log, self._following = open_log(door), threading.Lock()
+        self._kept: dict[str, JobView] = {}
 
     def find(self, job: str) -> list[JobView]:
         return self._views([job])
 
     def states(self, jobs: Collection[str]) -> dict[str, JobView]:
-        ids = sorted(jobs if len(jobs) <= _AT_ONCE else {family_of(job) for job in jobs})
-        return {view.job: view for batch in _batches(ids) for view in self._views(batch)}
+        """Retained jobs are asked about for weeks, so a waiting job is read again only once it has changed."""
+        with self._following:
+            changes = self._log.changes()
+            kept = self._kept = {} if changes is None else untouched(self._kept, {id for id, _ in changes})
+            known = {job: kept[job] for job in jobs if job in kept}
+        unknown = set(jobs) - known.keys()
+        ids = sorted(unknown if len(unknown) <= _AT_ONCE else {family_of(job) for job in unknown})
+        views = {view.job: view for batch in _batches(ids) for view in self._views(batch)}
+        with self._following:
+            # If a later call has taken changes from the log, these go to a dict that is no longer in use.
+            kept |= {job: view for job, view in views.items() if job in unknown and view.state != "running"}
+        return known | views
 
     def change(self, jobs: Sequence[JobView], settings: Mapping[str, str]) -> None:
         edits = [f"{name}={quote(value)}" for name, value in settings.items()]

@@ -4,6 +4,7 @@ A lease of ours is written `0 + N`, which tells it from a number that a user cho
 """
 
 import time
+from functools import partial
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
@@ -41,11 +42,12 @@ def _leases(door: Door, constraint: str) -> set[int]:
 
 def edit_jobs(door: Door, constraint: str, value: str, why: str, attribute: str = "JobLeaseDuration") -> None:
     """In one transaction. condor_qedit fails alike when it may not edit and when no job matches any more."""
+    any_match = partial(query, door, [*condor_q(constraint), "-limit", "1"], ["ProcId"])
     try:
-        if _leases(door, constraint):
+        if any_match():
             door.change(["condor_qedit", "-constraint", constraint, attribute, value], why)
     except NoAnswer:
-        if _leases(door, constraint):
+        if any_match():
             raise
 
 

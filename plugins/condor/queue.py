@@ -1,44 +1,27 @@
 """The watcher's access to the schedd on this host."""
 
 import math
-import threading
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
 from ..common.door import Door
-from ..common.errors import NoAnswer
 from ..common.failover.processes import ProcessTable, kill
-from ..common.files import replace_file
-from ..common.policy.attributes import lost_after_s, valid_settings
-from ..common.policy.records import Run, Scene, Verdict
+from ..common.policy.records import Run, Scene, Verdict, show_jobs
 from ..common.recent import Recent
-from ..common.rendering import render
+from .bar import Bar
 from .pinning import site_policies, why_pinned
-from .tools import BAR_FILE, condor_q, job_identity, number, query, quote, setting
+from .queue_log import open_log
+from .runs import Runs
+from .tools import condor_q, one_of, query
 
-_BAR_FOR_S = 3600
-"""By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
 _HASTEN_FOR_S = 10
-_CONFIRM_S = 5
-_ADVERTISE_S = 6
-"""A startd takes a few seconds to advertise a freed slot."""
+_RESCHEDULE_S = 1
+_REAPED_WITHIN_S = 1
 _POLICY_KEPT_S = 60
-_HOST = "splitSlotName(RemoteHost)[1]"
-_LABEL = 'strcat(ClusterId, ".", ProcId)'
-_COLUMNS = (
-    f"string({_HOST})",
-    job_identity(_LABEL),
-    _LABEL,
-    "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
-    "int(JobLeaseDuration)",
-    'string(lost_after ?: "")',
-    "string(Owner)",
-)
-_ON_A_HOST = "(JobStatus == 2 || JobStatus == 6 || JobStatus == 7) && RemoteHost =!= undefined"
 
 
 class CondorQueue:
@@ -48,90 +31,70 @@ class CondorQueue:
     release_command = "condor_release"
 
     def __init__(self, door: Door) -> None:
-        self._door = door
-        self._barring = threading.Lock()
-        self._barred_at: dict[str, int] | None = None
-        self._rescheduled_s = 0.0
-        self._offer_at = math.inf
-        self._pinned_column = Recent(lambda: why_pinned(site_policies(door)), _POLICY_KEPT_S)
+        self._door, self._bar = door, Bar(door)
+        self._rescheduled_s = -math.inf
+        self._runs = Runs(door, open_log(door), Recent(lambda: why_pinned(site_policies(door)), _POLICY_KEPT_S).get)
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
-        labels = [job.rpartition("#")[2] for job in jobs]
-        runs = (run if at == host else replace(run, elsewhere=at) for at, run in self._runs("true", labels))
-        return [run for run in runs if run.job in jobs]
+        found = self._runs.among([job.rpartition("#")[2] for job in jobs])
+        return [run if at == host else replace(run, elsewhere=at) for at, run in found if run.job in jobs]
 
     def look(self, host: str) -> Scene:
-        runs = [run for _, run in self._runs(f"{_HOST} == {quote(host)}")]
+        runs = self._runs.on(host)
         shadows = _shadows() if runs else {}
         lost = "its shadow began with another job"  # it did so before mulligan set SHADOW_WORKLIFE
         return Scene(tuple(run if run.pinned or run.label in shadows else replace(run, pinned=lost) for run in runs))
 
     def out_of_touch(self) -> dict[str, list[Run]]:
         lost = defaultdict(list)
-        for host, run in self._runs("JobDisconnectedDate >= JobCurrentStartDate"):
+        for host, run in self._runs.disconnected():
             lost[host].append(run)
         return lost
 
     def keep_away(self, hosts: Collection[str]) -> None:
-        """Without this the schedd starts a requeued job on the dead claim, and the negotiator on the dead ad."""
-        with self._barring:
-            old, now = self._barred_at, int(time.time())
-            if now >= self._offer_at:
-                self._offer_at = math.inf
-                self._door.change(["condor_reschedule"], "use the workers that are back")
-            if self._door.dry_run or (old is not None and old.keys() == set(hosts)):
-                return
-            if old is None and not hosts and not BAR_FILE.exists():
-                self._barred_at = {}
-                return
-            barred_at, self._barred_at = {host: (old or {}).get(host, now) for host in hosts}, None
-            stamp = str(time.time_ns())
-            until = max(barred_at.values(), default=0) + _BAR_FOR_S
-            text = render("condor-barred.conf", hosts=quote(",".join(sorted(hosts))), until=until, stamp=stamp)
-            replace_file(BAR_FILE, text.encode())
-            self._door.change(["condor_reconfig", "-daemon", "schedd"], f"bar {', '.join(sorted(hosts)) or 'no host'}")
-            deadline = time.monotonic() + _CONFIRM_S
-            while setting(self._door, "MULLIGAN_BAR_STAMP", "-schedd") != stamp:
-                if time.monotonic() > deadline:
-                    raise NoAnswer(f"the schedd does not read {BAR_FILE}. Run `mulligan install` here")
-                time.sleep(0.01)
-            self._barred_at = barred_at
-            if (old or {}).keys() - barred_at.keys():
-                self._offer_at = now + _ADVERTISE_S
+        self._bar.keep_to(hosts)
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
         """Vacating or holding the job would leave its shadow to sleep out the lease."""
         shadows = _shadows()
-        for run in verdict.still_running(scene):
-            if pid := shadows.get(run.label):
-                self._door.act(f"SIGKILL to its shadow ({pid})", f"move job {run.label}", partial(kill, pid))
+        if not (doomed := {run: shadows[run.label] for run in verdict.still_running(scene) if run.label in shadows}):
+            return
+        pids = list(doomed.values())
+        what, why = f"SIGKILL to shadow {', '.join(map(str, pids))}", f"move {show_jobs(tuple(doomed))}"
+        self._door.act(what, why, lambda: [*map(kill, pids)])
+        self._bar.lift_pacing()
+        # Any sooner, and the schedd would tell the negotiator that it has no such idle job.
+        if _are_reaped(pids):
+            self._reschedule(verdict)
 
     def hold(self, run: Run, why: str) -> None:
         self._door.change(["condor_hold", "-reason", f"mulligan: {why}. Go on with condor_release", run.label], why)
 
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
-        """The schedd asks for no negotiation by itself when a shadow is killed."""
-        labels = [run.label for run in verdict.runs]
-        if since_drop_s > 0.2 and not query(self._door, condor_q("JobStatus == 1", labels), ["ProcId"]):
+        if time.monotonic() - self._rescheduled_s < _RESCHEDULE_S:
+            return False
+        idle = condor_q(f"{one_of([run.label for run in verdict.runs])} && JobStatus == 1")
+        if not query(self._door, [*idle, "-limit", "1"], ["ProcId"]):
             return True
-        if since_drop_s <= 0.2 or time.monotonic() - self._rescheduled_s >= 1:
-            self._rescheduled_s = time.monotonic()
-            self._door.change(["condor_reschedule"], f"start {verdict.labels} again")
+        self._reschedule(verdict)
         return since_drop_s > _HASTEN_FOR_S
 
     def readmit(self, verdict: Verdict) -> None:
         """Lifting the bar is all it takes, and the bar is not the admin's."""
 
-    def _runs(self, constraint: str, labels: Sequence[str] = ()) -> list[tuple[str, Run]]:
-        runs = []
-        for host, job, label, began, lease, lost_after, owner, pinned in query(
-            self._door, condor_q(f"{_ON_A_HOST} && ({constraint})", labels), [*_COLUMNS, self._pinned_column.get()]
-        ):
-            age_s = max(0, time.time() - number(began))
-            wait_s = lost_after_s(valid_settings({"lost_after": lost_after}))
-            run = Run(job, number(began), label, age_s, number(lease, 2400), pinned, lost_after_s=wait_s, owner=owner)
-            runs.append((host.lower(), run))
-        return runs
+    def _reschedule(self, verdict: Verdict) -> None:
+        """The schedd asks for no negotiation by itself when a shadow is killed."""
+        self._door.change(["condor_reschedule"], f"start {verdict.labels} again")
+        self._rescheduled_s = time.monotonic()
+
+
+def _are_reaped(pids: Sequence[int]) -> bool:
+    deadline_s = time.monotonic() + _REAPED_WITHIN_S
+    while any(os.path.exists(f"/proc/{pid}") for pid in pids):
+        if time.monotonic() > deadline_s:
+            return False
+        time.sleep(0.005)
+    return True
 
 
 def _shadows() -> dict[str, int]:

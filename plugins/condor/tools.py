@@ -1,6 +1,7 @@
 """Reads HTCondor through its own commands: they match its version and its security, and can be given a deadline."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ..common.door import Door
@@ -23,10 +24,18 @@ def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[l
     return [[value.strip(" ") for value in row.values()] for row in parse_rows(text, fields, mark)]
 
 
-def condor_q(constraint: str, labels: Sequence[str] = ()) -> list[str]:
-    """The command for every user's jobs that match, or only those among these `cluster.proc` ids."""
-    ids = " || ".join("(ClusterId == {} && ProcId == {})".format(*map(number, label.split("."))) for label in labels)
-    return ["condor_q", "-allusers", "-constraint", f"({ids}) && {constraint}" if ids else constraint]
+def condor_q(constraint: str) -> list[str]:
+    """The command for every user's jobs that match."""
+    return ["condor_q", "-allusers", "-constraint", constraint]
+
+
+def one_of(labels: Sequence[str]) -> str:
+    """True of the jobs with these `cluster.proc` ids. A job of another cluster costs a scan one comparison."""
+    procs = defaultdict(list)
+    for cluster, _, proc in (label.partition(".") for label in labels):
+        procs[number(cluster)].append(str(number(proc, -1)))
+    tests = (f"ClusterId == {cluster} && member(ProcId, {{{', '.join(ids)}}})" for cluster, ids in procs.items())
+    return f"({' || '.join(tests) or 'false'})"
 
 
 def setting(door: Door, name: str, *daemon: str) -> str:
