@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
@@ -13,20 +14,25 @@ from msgspec.structs import replace
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.marked_rows import Row
+from ..common.recent import Recent
 from .comment import split_comment
 from .library import Declined, Library
-from .squeue import installed_release, list_jobs, parse_elapsed
+from .squeue import count_jobs, installed_release, list_jobs, parse_elapsed
 from .twins import with_twin
 
 Answer = TypeVar("Answer")
 NodeFlag = Literal["", "DRAIN", "NOT_RESPONDING"]
 _FLAG_OPTIONS = {"": [], "DRAIN": ["--states=drain"], "NOT_RESPONDING": ["--dead"]}
 _FORGETS_AT_ONCE_FROM = (23, 2)
+_JOBS_A_CALL = 250
+"""Listing this many jobs takes as long as starting one more command."""
+_FEW_CALLS = 4
+_COUNTED_EVERY_S = 30
 RESTING = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE"}
 """A node with one of these flags is not expected to run slurmd."""
 JOB_FIELDS = (
     *("JobID", "JobArrayID", "State", "Requeue", "BatchFlag", "RestartCnt"),
-    *("TimeUsed", "NumNodes", "PriorityLong", "NodeList", "Partition", "UserName", "Comment"),
+    *("TimeUsed", "NumNodes", "NumCPUs", "PriorityLong", "NodeList", "Partition", "UserName", "Comment"),
 )
 
 
@@ -46,6 +52,7 @@ class Job(Struct, frozen=True):
     own: dict[str, str]
     """Its attributes."""
     owner: str = ""
+    cpus: int = 0
 
 
 class Node(Struct, frozen=True):
@@ -67,15 +74,27 @@ class Controller:
 
     def __init__(self, door: Door, library: Library | None = None) -> None:
         self._door, self._library = door, library
+        self._queue_length = Recent(partial(count_jobs, door), _COUNTED_EVERY_S)
         os.environ["SLURM_TIME_FORMAT"] = "%s"
 
     def jobs(self, states: Sequence[str] = (), hosts: Sequence[str] = (), ids: Sequence[str] = ()) -> list[Job]:
         """An empty filter lets all through. An id is a job's own, and brings no other task of its array."""
-        filters = [f"--states={','.join(states) or 'all'}", *_options(nodelist=hosts, jobs=ids)]
-        rows = self._read(
-            "jobs", lambda: list_jobs(self._door, JOB_FIELDS, *filters), states=states, hosts=hosts, ids=ids
-        )
-        return [parse_job(row) for row in rows if not ids or row["JobID"] in ids]
+        jobs = []
+        for batch in self.batches(ids) if ids else [[]]:
+            filters = [f"--states={','.join(states) or 'all'}", *_options(nodelist=hosts, jobs=batch)]
+            by_command = partial(list_jobs, self._door, JOB_FIELDS, *filters)
+            rows = self._read("jobs", by_command, states=states, hosts=hosts, ids=batch)
+            jobs += [parse_job(row) for row in rows if not batch or row["JobID"] in batch]
+        return jobs
+
+    def batches(self, ids: Sequence[str]) -> list[list[str]]:
+        """The cheapest way to ask for these. For one id, slurmctld sends a job or an array. For more, it sends all."""
+        singly = len(ids) <= _FEW_CALLS or self._queue_length.get() > _JOBS_A_CALL * len(ids)
+        return [[id] for id in ids] if singly else [list(ids)]
+
+    def queue_is_long(self) -> bool:
+        """Whether listing it costs more than a few other calls. Only speed may depend on this."""
+        return self._queue_length.get() > _JOBS_A_CALL * _FEW_CALLS
 
     def nodes(self, names: Sequence[str] = (), partitions: Sequence[str] = (), flag: NodeFlag = "") -> list[Node]:
         # Without --Node, whose time grows with the square of the nodes, those that stand alike share a line.
@@ -176,6 +195,7 @@ def parse_job(row: Row) -> Job:
             partitions=frozenset(row["Partition"].split(",")),
             own=split_comment(row["Comment"])[1],
             owner=row["UserName"],
+            cpus=leading_number(row["NumCPUs"], 0),
         )
     except ValueError:
         raise NoAnswer(f"squeue printed {row!r}") from None

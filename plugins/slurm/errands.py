@@ -34,7 +34,7 @@ class SlurmErrands:
         self._skips_prolog = Recent(self._controller.quick_rerun_skips_prolog, kept_s=10)
 
     def hurry(self, errands: Sequence[Errand], rows: Mapping[str, Row], diary: Diary) -> Iterator[Step]:
-        usable, pending = cache(self.usable_nodes), cache(lambda: self._controller.jobs(["PENDING"]))
+        usable, rivals = cache(self.usable_nodes), cache(self._rivals)
         seen = set()
         for errand in errands:
             row = rows.get(errand.job)
@@ -52,7 +52,7 @@ class SlurmErrands:
                 if errand.overtaken:
                     yield self._rescue(errand, row, diary)
                 else:
-                    yield self._stop_avoiding(errand, row) if errand.sent else self._send_on(errand, row, pending)
+                    yield self._stop_avoiding(errand, row) if errand.sent else self._send_on(errand, row, rivals)
             except NoAnswer as error:  # one job's trouble must not hold up the others
                 audit.record("trouble", f"cannot hurry job {errand.job}: {error}", logging.WARNING)
                 yield errand, max(2, time.time() - errand.since_s)
@@ -92,7 +92,7 @@ class SlurmErrands:
         diary.note_rescue(errand, why)
         return replace(errand, overtaken=False, step="requeue", since_s=time.time()), 0.1
 
-    def _send_on(self, errand: Errand, row: Row, pending: Callable[[], list[Job]]) -> Step:
+    def _send_on(self, errand: Errand, row: Row, rivals: Callable[[], list[Job] | None]) -> Step:
         """A requeue delays a job by `cred_expire`, and a release keeps that."""
         later_runs, age_s = int(row["RestartCnt"]) - errand.run, time.time() - errand.since_s
         if later_runs > 1 or (later_runs and row["State"] in ACTIVE) or age_s > _REQUEUE_WITHIN_S:
@@ -108,14 +108,19 @@ class SlurmErrands:
         if errand.undo is not None:
             changes.append(f"excnodelist={_excluded(errand)}")
         if errand.second_opinion:  # it has had its turn in the queue, and a host waits for its result
-            others = [job for job in pending() if job.id != row["JobID"] and not job.restarts]
-            priority = priority_to_be_next(int(row["PriorityLong"]), row["Partition"].split(","), others)
+            priority = priority_to_be_next(int(row["PriorityLong"]), row["Partition"].split(","), rivals())
             changes += [f"priority={priority}"] if priority else []
         if int(split_comment(row["Comment"])[1].get("attempt", 1)) < errand.next_attempt:
             changes.append(f"comment={with_settings(row['Comment'], {'attempt': str(errand.next_attempt)})}")
         if changes:
             self._update(errand, *changes, why="run it again without delay")
         return replace(errand, sent=True), None if errand.undo is None else 2
+
+    def _rivals(self) -> list[Job] | None:
+        """The waiting jobs that have not had a turn, unless they are too many to list."""
+        if self._controller.queue_is_long():
+            return None
+        return [job for job in self._controller.jobs(["PENDING"]) if not job.restarts]
 
     def _should_avoid(self, errand: Errand, row: Row, usable: Callable[[str], set[str]]) -> bool:
         if errand.step != "requeue" or errand.sent:

@@ -112,10 +112,10 @@ class SlurmJobs:
         )
 
     def _rows(self, jobs: Collection[str]) -> list[Row]:
-        # For one id, Slurm sends one job or array. For more it sends the whole queue.
         ids = sorted(jobs if len(jobs) == 1 else {family_of(job) for job in jobs})
-        batches = [[f"--jobs={id}"] for id in ids] if len(ids) <= 4 else [[]]
-        return [row for batch in batches for row in list_jobs(self._door, _FIELDS, "--states=all", "--array", *batch)]
+        # A list of ids could pass the limit on an argument's length.
+        filters = ([f"--jobs={batch[0]}"] if len(batch) == 1 else [] for batch in self._controller.batches(ids))
+        return [row for only in filters for row in list_jobs(self._door, _FIELDS, "--states=all", "--array", *only)]
 
 
 def _label(row: Row) -> str:

@@ -89,6 +89,7 @@ def _job_row(job: Any) -> Row:
         "RestartCnt": job.requeue_count,
         "TimeUsed": max(0, job.run_time or 0),
         "NumNodes": job.num_nodes or 0,
+        "NumCPUs": job.cpus or 0,
         "PriorityLong": job.priority or 0,
         "NodeList": job.allocated_nodes or "",
         "Partition": job.partition or "",

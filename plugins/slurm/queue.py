@@ -14,6 +14,7 @@ from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
 from .controller import RESTING, Controller, Job, Node
 from .library import installed_library
+from .occupants import jobs_on
 from .squeue import ACTIVE
 
 REASON_PREFIX = "mulligan:"
@@ -21,6 +22,8 @@ _PLANNED = {*RESTING, "REBOOT_ISSUED"}
 _NO_TIMER_S = 10 * 86400
 _TIMER_KEPT_S = 10
 _LAUNCHES_KEPT = 10_000
+_FEW_HOSTS = 16
+_TOP_PRIORITY = 0xFFFFFFFD
 REVOKED_S = 1.1
 """A job that starts on a node in the second in which it was killed there fails with "Job credential revoked"."""
 _REBOOTED = "Node unexpectedly rebooted"
@@ -43,11 +46,8 @@ class SlurmQueue:
         self._pending_since_s: dict[tuple[str, str], float] = {}
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
-        # For one id, Slurm sends one job. For more it sends the whole queue, which pays only for many.
-        batches = [[job] for job in jobs] if len(jobs) <= 4 else [list(jobs)]
-        found = (self._controller.jobs(ids=ids) for ids in batches)
         runs = []
-        for job in (job for batch in found for job in batch):
+        for job in self._controller.jobs(ids=jobs) if jobs else ():
             if host not in self._controller.expand(job.nodes):
                 runs.append(replace(self._run(job), elsewhere=job.nodes or "no node"))
             elif job.state in ACTIVE:
@@ -61,13 +61,19 @@ class SlurmQueue:
         if node is None:
             return Scene((), excuse="Slurm has no such node in any partition")
         planned = ", ".join(sorted(node.flags & _PLANNED))
-        return Scene(self._runs_on(host), planned and f"Slurm has it as {planned}", _site_reason(node))
+        # Setting a node DOWN takes every job off it.
+        runs = () if "DOWN" in node.flags and "COMPLETING" not in node.flags else self._runs_on(host)
+        return Scene(runs, planned and f"Slurm has it as {planned}", _site_reason(node))
 
     def out_of_touch(self) -> dict[str, list[Run]]:
         silent = self._controller.nodes(flag="NOT_RESPONDING")
         dead = {node.name for node in silent if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
         lost = defaultdict(list)
-        for job in self._controller.jobs(ACTIVE, sorted(dead)) if dead else ():
+        if 0 < len(dead) <= _FEW_HOSTS and self._controller.queue_is_long():
+            jobs = list({job.id: job for host in dead for job in jobs_on(self._door, self._controller, host)}.values())
+        else:
+            jobs = self._controller.jobs(ACTIVE, sorted(dead)) if dead else []
+        for job in (job for job in jobs if job.state in ACTIVE):
             for host in dead.intersection(self._controller.expand(job.nodes)):
                 lost[host].append(self._run(job))
         return lost
@@ -105,7 +111,9 @@ class SlurmQueue:
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         """A requeue sends a job to the back of the queue, and delays it by `cred_expire`."""
         numbers = {run.job: run.number - run.ending for run in verdict.runs}
-        queue = self._controller.jobs(["PENDING", "COMPLETING"])
+        # A heterogeneous job waits for parts that the verdict does not name.
+        by_id = self._controller.queue_is_long() and not any("+" in run.label for run in verdict.runs)
+        queue = self._controller.jobs(["PENDING", "COMPLETING"], ids=list(numbers) if by_id else ())
         ours = [job for job in queue if numbers.get(job.id) == job.restarts - 1]
         node = self._controller.node(verdict.host)
         reusable = {
@@ -126,7 +134,7 @@ class SlurmQueue:
                 waiting = True
             elif pending_s != math.inf:
                 ready.append(job)
-        self._lift(ready, [job for job in queue if job.state == "PENDING" and job.id not in numbers])
+        self._lift(ready, None if by_id else [job for job in queue if job.state == "PENDING" and job.id not in numbers])
         self._pending_since_s |= {(verdict.id, job.id): math.inf for job in ready}  # lifted
         for job_id in () if waiting else numbers:
             self._pending_since_s.pop((verdict.id, job_id), None)
@@ -147,10 +155,9 @@ class SlurmQueue:
                 self._controller.set_node(node.name, flag, "the site's own", node.reason)
 
     def _runs_on(self, host: str) -> tuple[Run, ...]:
-        """A job that was ending there stays COMPLETING until the node is down, so it counts too."""
-        return tuple(map(self._run, self._controller.jobs([*ACTIVE, "COMPLETING"], [host])))
+        return tuple(map(self._run, jobs_on(self._door, self._controller, host)))
 
-    def _lift(self, jobs: list[Job], others: list[Job]) -> None:
+    def _lift(self, jobs: list[Job], others: list[Job] | None) -> None:
         groups = defaultdict(list)
         for job in jobs:
             groups[priority_to_be_next(job.priority, job.partitions, others)].append(_whole(job.label))
@@ -169,10 +176,14 @@ class SlurmQueue:
         return self._controller.node_timeout_s() or _NO_TIMER_S
 
 
-def priority_to_be_next(priority: int, partitions: Collection[str], others: Sequence[Job]) -> int | None:
-    """None if it needs no other. Priority 0 is a hold, which any other would release."""
-    rivals = max((other.priority for other in others if other.partitions.intersection(partitions)), default=0)
-    return min(rivals + 1, 0xFFFFFFFD) if 0 < priority <= rivals else None
+def priority_to_be_next(priority: int, partitions: Collection[str], others: Sequence[Job] | None) -> int | None:
+    """None if it needs no other. Priority 0 is a hold, which any other would release.
+
+    `others` is None for a queue that is too long to list.
+    """
+    theirs = [other.priority for other in others or () if other.partitions.intersection(partitions)]
+    rivals = _TOP_PRIORITY if others is None else max(theirs, default=0)
+    return min(rivals + 1, _TOP_PRIORITY) if 0 < priority <= rivals else None
 
 
 def _whole(label: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
@@ -26,6 +27,13 @@ def list_jobs(door: Door, fields: Sequence[str], *filters: str) -> list[Row]:
     mark = new_mark()
     rows = _squeue(door, f"--Format={','.join(f'{name}:{mark}' for name in fields)}", filters, fields, mark)
     return [row | {"exit_code": parse_exit(row["exit_code"])} for row in rows] if "exit_code" in fields else rows
+
+
+def count_jobs(door: Door) -> int:
+    """As slurmctld last counted them, which it does every 30 s. 0 if that is unknown."""
+    with suppress(NoAnswer):
+        return sum(map(int, re.findall(r"^Jobs (?:pending|running): *(\d+)", door.read(["sdiag"]), re.MULTILINE)))
+    return 0
 
 
 def installed_release(door: Door) -> tuple[int, ...]:

@@ -21,15 +21,15 @@ def test_a_comment_cannot_pose_as_a_row():
 
 
 def test_an_array_task_has_its_own_id_and_the_label_that_commands_need():
-    job = parse_job("3|2_1|RUNNING|1|1|4|1-02:03:04|1|77|n1|main,gpu|user1|mine mulligan: lost_after=5s|")
+    job = parse_job("3|2_1|RUNNING|1|1|4|1-02:03:04|1|8|77|n1|main,gpu|user1|mine mulligan: lost_after=5s|")
     assert job.own == {"lost_after": "5s"}
-    assert (job.id, job.label, job.restarts, job.age_s, job.priority) == ("3", "2_1", 4, 93784, 77)
+    assert (job.id, job.label, job.restarts, job.age_s, job.priority, job.cpus) == ("3", "2_1", 4, 93784, 77, 8)
     assert (job.requeue, job.batch, job.wide, job.partitions) == (True, True, False, {"main", "gpu"})
 
 
 @pytest.mark.parametrize(("used", "age_s"), [("0:02", 2), ("12:00:01", 43201), ("INVALID", 0)])
 def test_run_times(used, age_s):
-    assert parse_job(f"1|1|RUNNING|0|0|0|{used}|2|1|n[1-2]|main|user1||").age_s == age_s
+    assert parse_job(f"1|1|RUNNING|0|0|0|{used}|2|2|1|n[1-2]|main|user1||").age_s == age_s
 
 
 def test_a_reason_may_hold_the_separator():
