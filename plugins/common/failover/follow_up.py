@@ -25,6 +25,7 @@ from .store import Store
 UNGUARDED_RETURN_S = 60
 """A host that answers for this long, with no guard to clear it, is the scheduler's again."""
 _HASTEN_FOR_S = 300
+_FRESH_S = 0.1
 _REGISTER_S = 3
 """The scheduler reacts to a reboot only when the host's daemon has registered."""
 
@@ -61,12 +62,13 @@ class FollowUp:
         self._resting: set[str] = set()
         self._roster, self._queue, self._store, self._prober, self._now = roster, queue, store, prober, now
         self._progress: dict[str, _Progress] = {}
+        self._judged: dict[str, tuple[Scene, float]] = {}
         self.out_of_touch_s: dict[tuple[str, str, int], float] = {}
         """Since when the scheduler has missed a run, by host, job and number."""
 
     def step(self, name: str, leading: bool) -> float:
         """Returns the seconds until the next step."""
-        intent = self._roster.intent(name)
+        intent, (judged, judged_s) = self._roster.intent(name), self._judged.pop(name, (Scene(()), -NEVER))
         if not (intent or self._roster.verdicts(name) or self._roster.record(name).verdicts):
             return NEVER
         if intent and self._store.decide(*intent):
@@ -78,10 +80,16 @@ class FollowUp:
         if self._is_paused():
             return self._withdraw_holds(name, record)
         pending = [verdict for verdict in record.verdicts if verdict.stage in (Stage.HELD, Stage.DECIDED)]
-        scene = self._queue.look(name) if pending else Scene(())
+        just_judged = intent and [v.id for v in pending] == [intent[0].id] and self._now() < judged_s + _FRESH_S
+        scene = self._queue.look(name) if pending and not just_judged else judged
         steps_s = [self._drop(v, scene) if v in pending else self._hasten(v) for v in record.verdicts]
         again_s = min(steps_s, default=NEVER)
         return self._take_back(name, record) if record.verdicts and again_s == NEVER else again_s
+
+    def look(self, name: str) -> Scene:
+        """To judge a host by. If a verdict follows at once, its requeue needs no look of its own."""
+        self._judged[name] = (scene := self._queue.look(name), self._now())
+        return scene
 
     def keep_away(self) -> None:
         """Tell the scheduler which hosts to send nothing to. Doing it during the wait saves a second after it."""

@@ -156,7 +156,7 @@ class Watcher:
         return min(silence.next_look_s - self._now(), max(0.2, silence_s / 20))
 
     def _judge(self, name: str, terms: Terms, silence: Silence, silence_s: float) -> None:
-        scene, brake = self._queue.look(name), self._roster.brake_is_on(silence)
+        scene, brake = self.follow_up.look(name), self._roster.brake_is_on(silence)
         self._roster.note_runs(name, silence, () if scene.excuse else scene.runs)
         if silence_s > _FORGET_AFTER_S and not scene.runs and not self._roster.verdicts(name):
             self._store.leave(name)
