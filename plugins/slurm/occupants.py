@@ -3,7 +3,7 @@
 import re
 
 from ..common.door import Door
-from .controller import Controller, Job
+from .controller import Controller, Job, unfold
 from .squeue import ACTIVE
 
 _STATES = (*ACTIVE, "COMPLETING")
@@ -20,17 +20,17 @@ def jobs_on(door: Door, controller: Controller, host: str) -> list[Job]:
         jobs = controller.jobs(_STATES, [host], ids) if ids else []
         # Last, so that a job that has arrived meanwhile shows. For a single name, slurmctld gives a stale count.
         layout = "--Format=CPUsState:|,StateComplete:|,OverSubscribe:|,PreemptMode:"
-        usage = door.read(["sinfo", "--noheader", "--all", "--Node", f"--nodes={host},{host}", layout])
-        if are_all(jobs, usage, [len(controller.expand(job.nodes)) for job in jobs]):
+        if _are_all(jobs, door.read(["sinfo", "--noheader", "--all", "--Node", f"--nodes={host},{host}", layout])):
             return jobs
     return controller.jobs(_STATES, [host])
 
 
-def are_all(jobs: list[Job], usage: str, node_counts: list[int]) -> bool:
+def _are_all(jobs: list[Job], usage: str) -> bool:
     """Whether these jobs account for every busy CPU. `usage` has sinfo's line for each of the node's partitions."""
     if not (cpus := re.match(r"(\d+)/\d+/\d+/(\d+)\|", usage)) or _UNCOUNTED.search(usage):
         return False
     busy, total = map(int, cpus.groups())
-    if max(node_counts, default=1) > 1:  # only its total is known, which tells its share if it has whole nodes
-        return len(jobs) == 1 and busy == total and jobs[0].cpus == total * node_counts[0]
+    if (width := max((len(set(unfold(job.nodes))) for job in jobs), default=1)) > 1:
+        # Only its total is known, which tells its share if it has whole nodes.
+        return len(jobs) == 1 and busy == total and jobs[0].cpus == total * width
     return sum(job.cpus for job in jobs) == busy

@@ -12,7 +12,7 @@ from ..common.policy.attributes import lost_after_s
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
-from .controller import RESTING, Controller, Job, Node
+from .controller import RESTING, Controller, Job, Node, unfold
 from .library import installed_library
 from .occupants import jobs_on
 from .squeue import ACTIVE
@@ -48,7 +48,7 @@ class SlurmQueue:
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         runs = []
         for job in self._controller.jobs(ids=jobs) if jobs else ():
-            if host not in self._controller.expand(job.nodes):
+            if host not in unfold(job.nodes):
                 runs.append(replace(self._run(job), elsewhere=job.nodes or "no node"))
             elif job.state in ACTIVE:
                 runs.append(self._run(job))
@@ -74,7 +74,7 @@ class SlurmQueue:
         else:
             jobs = self._controller.jobs(ACTIVE, sorted(dead)) if dead else []
         for job in (job for job in jobs if job.state in ACTIVE):
-            for host in dead.intersection(self._controller.expand(job.nodes)):
+            for host in dead.intersection(unfold(job.nodes)):
                 lost[host].append(self._run(job))
         return lost
 

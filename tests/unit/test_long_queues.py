@@ -148,7 +148,7 @@ class Slurmctld(Door):
                 raise NoAnswer("sdiag failed")
             return f"Jobs failed:    0\n\nJobs pending:   {self.pending}\nJobs running:   3\n"
         if argv[0] != "squeue" or "--steps" in argv:
-            return {"sinfo": self.usage, "scontrol": "n1\nn2\n", "squeue": self.steps}[argv[0]]
+            return self.usage if argv[0] == "sinfo" else self.steps
         one = re.search(r"--jobs=(\d+)$", argv[-1])
         self.listings += not one
         mark = re.search(r"JobID:(\w+)", " ".join(argv))[1]
