@@ -128,3 +128,14 @@ def test_a_clerk_gets_more_chores_only_as_it_finishes_some(keeper, scheduler):
     first = keeper.chores_for("n1", {})
     assert (len(first), keeper.chores_for("n1", {})) == (50, [])
     assert len(keeper.chores_for("n1", {chore.key: "done" for chore in first[:3]})) == 3
+
+
+def test_a_long_sweep_asks_the_scheduler_again_before_it_goes_on(keeper, scheduler, history):
+    def annotate_slowly(job, text):
+        scheduler.now_s += 60
+        scheduler.state = "running"
+
+    keeper.note(replace(SAVED, job="7_2"), "n1")
+    scheduler.now_s, scheduler.annotate = 90, annotate_slowly
+    assert [keeper.sweep(), keeper.sweep()] == [False, True]
+    assert sorted(kept.stage for kept in history.unsettled_files()) == ["kept", "warning"]

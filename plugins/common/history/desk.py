@@ -33,7 +33,7 @@ from .store import History
 
 _HURRY_S = 0.25
 _SWEEP_S, _LONGEST_SWEEP_S = 15, 600
-_REST_PER_WORK = 50
+_REST_PER_WORK = 10
 _PRUNE_S, _BETWEEN_PIECES_S = 60, 0.01
 
 
@@ -114,9 +114,10 @@ class Desk:
         return {"own": dict(view.standing.own), "spooled_bytes": size}
 
     def _sweep(self) -> float:
-        """Its work grows with the retained files, and can include a listing of the queue."""
+        """Its work, and the scheduler's, grows with the retained files."""
         began_s = time.monotonic()
-        self._keeper.sweep()
+        if not self._keeper.sweep():
+            return _SWEEP_S
         work_s = time.monotonic() - began_s
         return max(_SWEEP_S - work_s, _REST_PER_WORK * work_s)
 

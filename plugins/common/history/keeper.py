@@ -21,6 +21,8 @@ _HOSTS_TO_TRY = 8
 _ANY_HOST = ""
 _DUE = ("warning", "removing")
 _CHORES_AT_ONCE = 50
+_FRESH_S = 10
+"""After this long, the scheduler's word that a job rests is too old to act on."""
 _ANSWER_S = 600
 _RETRY_S = 86400
 
@@ -56,13 +58,14 @@ class Keeper:
                 orphan = report.next == "end" or not in_our_queue
                 self._store(Kept(report.job, report.owner, report.user, *place, until_s, orphan))
 
-    def sweep(self) -> None:
-        """A failed query raises, and so deletes nothing."""
+    def sweep(self) -> bool:
+        """False if it has left some for the next time. A failed query raises, and so deletes nothing."""
         if self._is_paused():
-            return
+            return True
         files = self._history.unsettled_files()
         queued = {kept.job for kept in files if not kept.orphan}
         views = self._jobs.states(queued) if queued else {}
+        stale_s = self._now() + _FRESH_S
         for kept in files:
             view = None if kept.orphan else views.get(kept.job)
             state = view.state if view else "finished"
@@ -70,6 +73,8 @@ class Keeper:
             if stage == kept.stage:
                 self._offer_again(kept)
                 continue
+            if self._now() > stale_s or self._is_paused():
+                return False
             changed = replace(kept, stage=stage, tried=(), orphan=state == "finished")
             with self._lock:
                 if not self._is_current(kept):
@@ -79,6 +84,7 @@ class Keeper:
                 audit.record("retained", text := notice(changed))
                 if state == "retained":
                     self._jobs.annotate(kept.job, text)
+        return True
 
     def chores_for(self, host: str, results: Mapping[str, Outcome]) -> list[Chore]:
         """Only a few at a time: one that waited long on a clerk could outlast a pause, or its job's resuming."""
