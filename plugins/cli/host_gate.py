@@ -1,7 +1,5 @@
 """`mulligan host disable` and `mulligan host enable`."""
 
-import os
-import pwd
 import re
 import time
 from pathlib import Path
@@ -21,15 +19,14 @@ from ..common.failover.watchers import Watchers
 from ..common.policy.blame import BY_HAND
 from ..common.roles import is_this_host
 from .adapters import open_gate
-from .deadline import set_worker
 from .host import open_host
+from .options import admin_name
 
 _PICK_UP_S = 70
 
 
 def disable_host(folder: Path, typed: str, reason: str) -> None:
-    admin = os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
-    _order(folder, typed, printable(f"{BY_HAND}{admin}: {reason.strip()[:200] or 'no reason was given'}"))
+    _order(folder, typed, printable(f"{BY_HAND}{admin_name()}: {reason.strip()[:200] or 'no reason was given'}"))
 
 
 def enable_host(folder: Path, typed: str) -> None:
@@ -40,6 +37,8 @@ def _order(folder: Path, typed: str, reason: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*", wanted := typed.strip().lower(), re.ASCII):
         raise MulliganError(f"{typed!a} is not a host's name. Name one worker.")
     if (setup := load_setup(folder)).config.scheduler == "deadline":
+        from .deadline import set_worker
+
         click.echo(set_worker(setup, typed.strip(), reason))
         return
     setup, site, roles = open_host(folder)

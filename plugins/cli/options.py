@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import getpass
 import os
 
 import click
@@ -7,6 +8,10 @@ import click
 from ..common.errors import MulliganError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="For programs.")
+
+
+def admin_name() -> str:
+    return os.environ.get("SUDO_USER") or getpass.getuser()
 
 
 def need_root(why: str = "reads keys that only root may read") -> None:

@@ -1,7 +1,5 @@
 """`mulligan pause` and `mulligan unpause`."""
 
-import getpass
-import os
 import socket
 import time
 from collections.abc import Callable
@@ -23,6 +21,7 @@ from ..common.failover.switch import SWITCH_FILE, Switch, Switchboard, SwitchNot
 from ..common.keys import check_keys
 from ..common.policy.records import Stage
 from ..common.roles import local_roles
+from .options import admin_name
 
 MOST_REASON_LETTERS = 200
 _Keeper = Callable[[Switch | None], Switch]
@@ -63,7 +62,7 @@ def throw_switch(folder: Path, paused: bool, reason: str = "") -> None:
 
 
 def _note(reason: str) -> str:
-    who = f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"
+    who = f"{admin_name()}@{socket.gethostname()}"
     return printable(f"by {who} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}" + (f": {reason}" if reason else ""))
 
 
