@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -54,13 +55,14 @@ def check_farm(setup: Setup) -> list[Check]:
 
 
 def check_cluster(setup: Setup, site: Site, roles: Roles, survey: Survey) -> list[Check]:
-    checks = check_services(setup, survey) + check_workers(survey)
-    if setup.config.runner and roles.worker:
-        checks += _graded(review_worker(setup.config))
-    if roles.controller:
-        checks += _check_alerts(setup)
-    checks += check_files(site, roles) + check_expiry(setup, time.time())
-    return checks + _check_settings(setup, site, Pace(survey.renew_s))
+    with ThreadPoolExecutor(1) as pool:
+        settings = pool.submit(_check_settings, setup, site, Pace(survey.renew_s))  # on HTCondor, a command for each
+        checks = check_services(setup, survey) + check_workers(survey)
+        if setup.config.runner and roles.worker:
+            checks += _graded(review_worker(setup.config))
+        if roles.controller:
+            checks += _check_alerts(setup)
+        return checks + check_files(site, roles) + check_expiry(setup, time.time()) + settings.result()
 
 
 def check_services(setup: Setup, survey: Survey) -> list[Check]:
