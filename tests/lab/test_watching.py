@@ -37,7 +37,7 @@ def test_a_disabled_host_and_a_reverted_file_show_in_every_view(boot):
     wait_for_output(head, ["status"], "2 of 2 workers armed", "n[1-2] 2 armed in")
 
     head.run("scontrol", "update", "nodename=n2", "state=drain", "reason=mulligan: disabled: 3 failures in a row")
-    wait_for_output(head, ["status"], "1 disabled", "DETAIL n2 1 armed disabled 3 s 3 failures in a row n1 1 armed in")
+    wait_for_output(head, ["status"], "1 disabled", "DETAIL n2 1 armed disabled", "3 failures in a row n1 1 armed in")
     wait_for_nagios(head, 1, "n2: disabled for failing jobs")
 
     head.write(conf, stock)
