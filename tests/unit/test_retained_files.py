@@ -1,5 +1,7 @@
 """The watcher's decisions about retained files."""
 
+import socket
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from mulligan.common.history.keeper import Keeper
 from mulligan.common.history.records import JobView, Report
 from mulligan.common.history.store import History
 from mulligan.common.policy.attempts import Standing
+from mulligan.common.runner.link import SPOOL
 
 SAVED = Report(
     "7_1", "n1", "ann", "ann", 0, 1, 10, 11, 1, "job", next="retain", files="/w/m/1", root="/w/m", log="/w/log"
@@ -24,6 +27,9 @@ class Scheduler:
 
     def annotate(self, job, text):
         self.note = text
+
+    def spool_file(self, job):
+        return f"/spool/{job}"
 
 
 @pytest.fixture
@@ -65,6 +71,19 @@ def test_the_owner_is_warned_once_and_then_the_files_go(chores_at, scheduler):
 def test_files_that_a_job_needs_do_not_age_out(chores_at, scheduler, state):
     scheduler.state = state
     assert chores_at(500) == chores_at(501) == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "state", "deleted"),
+    [("ann", "retained", True), ("ann", "queued", False), ("root", "retained", False), ("root", "queued", False)],
+)
+def test_a_spooled_archive_goes_only_on_the_schedulers_word_on_its_job(
+    keeper, chores_at, scheduler, owner, state, deleted
+):
+    keeper.note(replace(SAVED, job="8.0", owner=owner, user="nobody", root=SPOOL, next="end"), "n1")
+    scheduler.state = state
+    chores = [chore for now_s in (101, 102, 103) for chore in chores_at(now_s, socket.gethostname())]
+    assert ((owner, "/spool/8.0", False) in chores) == deleted
 
 
 @pytest.mark.parametrize("state", ["finished", ""])

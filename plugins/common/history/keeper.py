@@ -55,7 +55,7 @@ class Keeper:
             if report.root:
                 place = (report.files, report.root, sender, report.stranded, report.log)
                 until_s = self._now() + self._retain_for_s
-                orphan = report.next == "end" or not in_our_queue
+                orphan = report.root != SPOOL and (report.next == "end" or not in_our_queue)
                 self._store(Kept(report.job, report.owner, report.user, *place, until_s, orphan))
 
     def sweep(self) -> bool:
@@ -68,6 +68,8 @@ class Keeper:
         stale_s = self._now() + _FRESH_S
         for kept in files:
             view = None if kept.orphan else views.get(kept.job)
+            if view and kept.root == SPOOL and view.owner != kept.owner:
+                view = None  # a slot's account can name any owner, and the spool is cleared as that one
             state = view.state if view else "finished"
             stage = next_stage(kept, state, self._now(), self._retain_for_s)
             if stage == kept.stage:
