@@ -1,6 +1,5 @@
 """The watcher's access to Slurm."""
 
-import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
@@ -44,6 +43,7 @@ class SlurmQueue:
         self._launched: deque[tuple[str, int]] = deque(maxlen=_LAUNCHES_KEPT)
         """Young runs that a guard has asked about, and whose launch has therefore arrived."""
         self._pending_since_s: dict[tuple[str, str], float] = {}
+        self._lifted: set[tuple[str, str]] = set()
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         runs = []
@@ -132,12 +132,13 @@ class SlurmQueue:
                 continue
             if pending_s is None or job.id in launching or (job.id in reusable and 0 <= now_s - pending_s < REVOKED_S):
                 waiting = True
-            elif pending_s != math.inf:
+            elif (verdict.id, job.id) not in self._lifted:
                 ready.append(job)
         self._lift(ready, None if by_id else [job for job in queue if job.state == "PENDING" and job.id not in numbers])
-        self._pending_since_s |= {(verdict.id, job.id): math.inf for job in ready}  # lifted
+        self._lifted |= {(verdict.id, job.id) for job in ready}
         for job_id in () if waiting else numbers:
             self._pending_since_s.pop((verdict.id, job_id), None)
+            self._lifted.discard((verdict.id, job_id))
         return not waiting
 
     def readmit(self, verdict: Verdict) -> None:
