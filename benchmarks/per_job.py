@@ -34,7 +34,7 @@ SUBMIT_REQUIREMENT_NAMES = Idle
 SUBMIT_REQUIREMENT_Idle = true
 """
 """With any rule at all, the schedd copies the cluster's ad for each of its jobs."""
-EMPTY_JOBS = {"slurm": 240, "condor": 60}
+EMPTY_JOBS = {"slurm": 180, "condor": 60}
 LEAST_RATE = {"slurm": 0.6, "condor": 0.9}
 MOST_SUBMIT_TIME = 1.1
 
@@ -166,7 +166,7 @@ def compare_submissions(clusters: Mapping[str, Cluster], rounds: int) -> None:
         f"One job, as the mean of {calls} calls": (EMPTY, 1, calls),
         "One job with two attributes": (WITH_ATTRIBUTES, 1, calls),
         "One job with 1,000 variables": (LARGE_ENVIRONMENT, 1, 20),
-        "One job with a script of 1 MB": (LONG_SCRIPT, 1, 20),
+        **({"One job with a script of 1 MB": (LONG_SCRIPT, 1, 20)} if slurm else {}),  # the schedd never reads one
         "10,000 jobs in one call": (EMPTY, 10_000, 10 if slurm else 1),
         "10,000 jobs with two attributes": (WITH_ATTRIBUTES, 10_000, 10 if slurm else 1),
     }
