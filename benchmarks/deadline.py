@@ -46,12 +46,12 @@ def one_round(farm: Farm, tasks: int, samples: Samples) -> None:
         if not (folder := farm.shared / "evidence-1" / job).joinpath("filled").exists():
             for name in ("filled", *(Mark(farm.world["now_s"], "good", "done", str(n)) for n in range(4, tasks))):
                 (folder / str(name)).touch()
-    note("`OnHouseCleaning`, with a suspect", farm.clean_house)
-    assert farm.suspects() == ["bad"]
+    note("`OnSlaveIdle`, on a suspect", farm.event, "bad", "OnSlaveIdle", "bad")
+    assert farm.world["bad_lists"][job] == ["bad"]
     for _ in range(3):
         farm.start("good", job)
         note("Post-task script, after the job's first error", farm.finish, "good")
-    note("`OnHouseCleaning`, convicting it", farm.clean_house)
+    note("`OnSlaveIdle`, disabling it", farm.event, "bad", "OnSlaveIdle", "bad")
     assert farm.disabled() == ["bad"]
     assert note("`mulligan status`, once Python has started", farm.mulligan, "status").exit_code == 0
     assert note("`mulligan host enable`, likewise", farm.mulligan, "host", "enable", "bad").exit_code == 0
@@ -60,17 +60,17 @@ def one_round(farm: Farm, tasks: int, samples: Samples) -> None:
 
 
 def storm(farm: Farm, tasks: int, workers: int, samples: Samples) -> None:
-    """As many suspects as the default cap allows, all waiting on the last job."""
+    """As many disabled Workers as the default cap allows."""
     job, now_s = list(farm.reports)[-1], farm.world["now_s"]
     for number in range(workers // 5):
         name = f"w{number}"
-        farm.world["workers"][name] = {"name": name, "SlaveEnabled": False, "SlaveComment": "mulligan: suspect: "}
+        farm.world["workers"][name] = {"name": name, "SlaveEnabled": False, "SlaveComment": "mulligan: disabled: "}
         errors = (str(Mark(now_s + n, name, "error", str(tasks + number), name, job)) for n in range(3))
         (farm.shared / f"out-1/slot-{number}").write_text("\n".join(errors))
     for _ in range(3):
         farm.world["calls"].clear()
         farm.clean_house()
-        samples["`OnHouseCleaning`, with a fifth of the Workers suspect"].append(
+        samples["`OnHouseCleaning`, with a fifth of the Workers out"].append(
             (farm.cpu_s * 1000, len(farm.world["calls"]))
         )
 

@@ -49,7 +49,7 @@ def uninstall_repository(setup: Setup, dry_run: bool) -> None:
         click.echo(f"{place.plugin.path} was not there.")
     click.echo(
         f"{place.script} stays: queued jobs name it, and it runs their own post-task scripts.\n"
-        "Workers that mulligan has out, suspects too, stay disabled. `mulligan status` lists them for the Monitor."
+        "Workers that mulligan has out stay disabled. `mulligan status` lists them for the Monitor."
     )
 
 

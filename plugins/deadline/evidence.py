@@ -11,8 +11,6 @@ _BROKEN_AT = 2
 
 
 class JobRecord:
-    """A broken job can make a thousand suspects, so `about` takes no longer for a job with more marks."""
-
     def __init__(self, marks: Sequence[Mark]) -> None:
         done = sorted(mark for mark in marks if mark.what == "done")
         self._last_done, self._first_done_s = {mark.task: mark for mark in done}, done[0].time_s if done else math.inf

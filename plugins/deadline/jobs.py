@@ -63,16 +63,21 @@ class Policy:
             self.notes.append("Deadline cannot restart a task in place, so it is requeued")
         rules, standing = rules.copy(), Standing(own)
         rules.setdefault("error_policy", "requeue")  # what Deadline does with a failed task anyway
-        self._settings, first = settings_in_force(standing, rules), decide(Failure(1, code=1), standing, rules)
-        self.why_suspend = first.reason if self.applies and first.step == "retain" else ""
+        self._standing, self._rules, self._settings = standing, rules, settings_in_force(standing, rules)
+        self.suspends = bool(self.why_suspend(int(self._settings["max_attempts"])))
+        """Sooner or later. Deadline's own limit could only fail the task."""
         self.allows_second_opinion = allows_second_opinion(1, standing, rules)
+
+    def why_suspend(self, attempt: int) -> str:
+        decision = decide(Failure(attempt, code=1), self._standing, self._rules)
+        return decision.reason if self.applies and decision.step == "retain" else ""
 
     def write_into(self, job: Any) -> bool:
         """Deadline itself then requeues a task, and fails it at the limit. 0 is no limit."""
         changed = _set_key(job, NOTE_KEY, "; ".join(self.notes))
         if self.applies:
             attempts = 1 if self._settings["error_policy"] == "reclaim" else int(self._settings["max_attempts"])
-            limit = 0 if self.why_suspend else attempts
+            limit = 0 if self.suspends else attempts
             if _has_our_limit(job) and job.JobFailureDetectionTaskErrors == limit:
                 return changed
             job.JobOverrideTaskFailureDetection, job.JobFailureDetectionTaskErrors = True, limit

@@ -29,13 +29,13 @@ class Count:
     """It took a job that reports no successes, and has had no error on it."""
     told: bool = False
     """The admins know that this streak would have disabled it."""
-    waited_for: list[str] = field(default_factory=list)
-    """The jobs of this streak for whose evidence it has been out already."""
+    barred_from: list[str] = field(default_factory=list)
+    """The jobs whose bad list it has joined in this streak."""
 
     def clear(self, until_s: float) -> None:
         before, self.streak = self.streak, self.streak.after_success(until_s)
         if self.streak.strikes != before.strikes:
-            self.told, self.waited_for = False, []
+            self.told, self.barred_from = False, []
 
 
 class Ledger:

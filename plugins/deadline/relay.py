@@ -12,6 +12,7 @@ from ..common.failover.loops import Loop
 from .share import Mark, Share, parse, read_marks
 
 MOST_ALERTS_AN_HOUR = 100
+_WRITTEN_WITHIN_S = 600
 _ALERTS: dict[str, tuple[Kind, str, str]] = {
     "disabled": ("host-disabled", "is disabled", "mulligan host enable {}"),
     "observed": ("host-disabled", "would be disabled, but mulligan only observes", "mulligan host disable {}"),
@@ -30,11 +31,12 @@ class Relay:
         if self._hour != (hour := time.monotonic() // 3600):
             self._hour, self._spent = hour, Counter()
         for name in sorted(self._folder.names()):
-            if not ((marks := parse([name])) and marks[0].what in _ALERTS):
-                continue
-            uid, errors = self._folder.status(name).st_uid, read_marks(self._folder, name)
-            # One with no errors may still be being written.
-            if errors and self._folder.remove(name):
+            marks, status = parse([name]), self._folder.status(name)
+            errors, uid = read_marks(self._folder, name) if marks and marks[0].what in _ALERTS else [], status.st_uid
+            if not errors:
+                if abs(time.time() - status.st_mtime) > _WRITTEN_WITHIN_S:  # or enough of them would hide the rest
+                    self._folder.remove(name)
+            elif self._folder.remove(name):
                 self._spent[uid] += 1
                 if self._spent[uid] <= MOST_ALERTS_AN_HOUR:
                     yield _worded(marks[0], errors, uid)

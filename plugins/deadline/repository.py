@@ -42,7 +42,7 @@ _EVENTS = {
     "OnJobError": (["job", "task", "report"], ["apply_policy", "count_error"]),
     "OnSlaveStarted": (["name"], ["worker_started"]),
     "OnSlaveRendering": (["name", "job"], ["worker_busy"]),
-    "OnSlaveIdle": (["name"], ["register"]),
+    "OnSlaveIdle": (["name"], ["worker_idle"]),
     "OnHouseCleaning": ([], ["house_cleaning"]),
 }
 """Each one's arguments, and the methods of `Events` that it calls."""

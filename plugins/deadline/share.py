@@ -1,7 +1,7 @@
 """What the Workers, house cleaning and the admin's host tell each other through the shared folder.
 
 All of it is marks, as names of files or as their lines. Job owners can forge one, so a mark holds no free text, and
-none disables a Worker that its own host has not taken out.
+none disables a Worker that has no streak on its own host.
 """
 
 import re
@@ -46,16 +46,26 @@ def write_marks(folder: Folder, name: str, marks: Sequence[Mark]) -> bool:
     return folder.create(name, "\n".join(map(str, marks)).encode())
 
 
+def claim_slot(folder: Folder, errors: Sequence[Mark], most: int) -> str:
+    """Empty if there is none. Workers that ask in the same instant all try the same names, and one gets each."""
+    taken = {name for name in folder.names() if name.startswith(SLOT)}
+    free = (name for number in range(most) if len(taken) < most and (name := f"{SLOT}{number}") not in taken)
+    return next((name for name in free if write_marks(folder, name, errors)), "")
+
+
 class Share:
     def __init__(self, path: str) -> None:
         self.workers = Folder(path, f"workers-{FORMAT}")
         """A mark for each Worker and week."""
         self.evidence = Folder(path, f"evidence-{FORMAT}")
-        """A folder for each job that has had an error: a mark for each `error`, and for each task `done` since."""
+        """A folder for each job that has had an error: a mark for each `error`, and for each task `done` since.
+
+        It also has a slot for each suspect on the job's bad list and, where we count them, a mark for each `attempt`.
+        """
         self.out = Folder(path, f"out-{FORMAT}")
         """A case for each Worker that is out, which lists its errors."""
         self.notes = Folder(path, f"notes-{FORMAT}")
-        """That a Worker was `enabled`; and, with the time of its case or order, that it is `convicted` or `obeyed`."""
+        """That a Worker was `enabled`; and, with the time of an order, that it is `obeyed`."""
         self.alerts = Folder(path, f"alerts-{FORMAT}")
         self.orders = Folder(path, f"orders-{FORMAT}")
         """Only the admin writes here. An order holds the reason for disabling, or nothing for enabling."""
@@ -64,21 +74,18 @@ class Share:
         """The Workers of this week and the last, by name in lower case."""
         return {mark.worker.lower(): mark for mark in parse(self.workers.names()) if now_s - mark.time_s < 2 * WEEK_S}
 
+    def job_folder(self, job: str) -> Folder:
+        return self.evidence.make(job, 0o1777)
+
     def evidence_of(self, job: str) -> list[Mark]:
-        with suppress(OSError):  # unknown, which keeps no suspect out past its wait
+        with suppress(OSError):  # unknown, which convicts nobody
             return parse(Folder(*self.evidence.parts, job).names())
         return []
 
-    def cleared_s(self, worker: str) -> float:
-        """Its errors until then are dealt with. A mark's time is rounded."""
-        notes = (note for note in parse(self.notes.names()) if note.what in ("enabled", "convicted"))
+    def enabled_s(self, worker: str, now_s: float) -> float:
+        """Its errors until then are dealt with. A mark's time is rounded, and one from the future would clear all."""
+        notes = (note for note in parse(self.notes.names()) if note.what == "enabled" and note.time_s <= now_s)
         return max((note.time_s + 0.001 for note in notes if note.worker.lower() == worker.lower()), default=0)
-
-    def claim_slot(self, errors: Sequence[Mark], most: int) -> str:
-        """Empty if there is none. Workers that ask in the same instant all try the same names, and one gets each."""
-        taken = {name for name in self.out.names() if name.startswith(SLOT)}
-        free = (name for number in range(most) if len(taken) < most and (name := f"{SLOT}{number}") not in taken)
-        return next((name for name in free if write_marks(self.out, name, errors)), "")
 
     def open_orders(self, now_s: float) -> list[Mark]:
         """Oldest first. One that waits for a day lapses."""

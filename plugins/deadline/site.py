@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from ..common.config import Setup
 from ..common.errors import NoAnswer
-from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
+from ..common.policy.blame import BY_HAND, DISABLED
 from ..common.roles import Roles
 from ..common.scheduler import Review
 from .repository import placement_of
-from .share import HAND, Mark, Share, parse, read_marks
+from .share import HAND, Share, read_marks
 
 
 class FarmWorker(Struct, frozen=True):
@@ -44,15 +44,14 @@ class DeadlineSite:
 def read_farm(setup: Setup) -> list[FarmWorker]:
     share, now_s = Share(placement_of(setup).shared_dir), time.time()
     try:
-        known, notes = share.register(now_s), set(parse(share.notes.names()))
+        known = share.register(now_s)
         waiting = {order.worker.lower(): order.what for order in share.open_orders(now_s)}
         reasons = {}
         for name in sorted(share.out.names(), reverse=True):  # by hand last
             if errors := read_marks(share.out, name):
                 last = known[errors[-1].worker.lower()] = errors[-1]
-                start = DISABLED if Mark(last.time_s, last.worker, "convicted") in notes else SUSPECT
                 by_hand = name.startswith(HAND) and BY_HAND + (share.orders.read(str(last)).decode() or "an admin")
-                reasons[last.worker.lower()] = by_hand or f"{start}{len(errors)} error(s), last in job {last.job}"
+                reasons[last.worker.lower()] = by_hand or f"{DISABLED}{len(errors)} error(s), last in job {last.job}"
     except OSError as error:
         raise NoAnswer(f"cannot read the shared folder: {error}") from None
     return [FarmWorker(known[name].worker, reasons.get(name, ""), waiting.get(name, "")) for name in sorted(known)]

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
+from ..common.policy.blame import BY_HAND, DISABLED
 from .share import Mark, Share
 
 _WAS = " | was: "
@@ -20,27 +20,21 @@ class Workers:
             self.enable(name)
         return (True, "") if settings.SlaveEnabled else (False, reason)
 
-    def disable(self, name: str, reason: str, was: str | None = None) -> bool:
-        """False if the studio has it disabled, or if our reason is no longer what it `was`."""
+    def disable(self, name: str, reason: str, unless_out: bool = False) -> bool:
+        """False if the studio has it disabled, or with `unless_out` if anyone has."""
         settings, ours, studios = self._read(name)
-        if not (settings.SlaveEnabled or ours) or was not in (None, ours):
+        if not settings.SlaveEnabled and (unless_out or not ours):
             return False
         reason = " ".join(reason.replace("|", "/").split())
         self._save(name, settings, False, reason + (studios and _WAS + studios), reason)
         return True
 
-    def release(self, name: str, why: str) -> None:
-        """Of a suspect, which keeps its count."""
-        settings, ours, studios = self._read(name)
-        if ours.startswith(SUSPECT):
-            self._save(name, settings, True, studios, f"mulligan: takes jobs again: {why}")
-
     def enable(self, name: str) -> bool:
         """False if the studio has it disabled."""
         settings, ours, studios = self._read(name)
         if allowed := bool(settings.SlaveEnabled or ours):
-            self._share.notes.create(str(Mark(time.time(), name, "enabled")))
             self._save(name, settings, True, studios, "mulligan: enabled, and its count of errors cleared")
+            self._share.notes.create(str(Mark(time.time(), name, "enabled")))
         return allowed
 
     def _read(self, name: str) -> tuple[Any, str, str]:
@@ -48,7 +42,7 @@ class Workers:
         settings = self._repository.GetSlaveSettings(name, True)
         comment = str(settings.SlaveComment or "")
         ours, _, studios = comment.partition(_WAS)
-        return (settings, ours, studios) if ours.startswith((SUSPECT, DISABLED, BY_HAND)) else (settings, "", comment)
+        return (settings, ours, studios) if ours.startswith((DISABLED, BY_HAND)) else (settings, "", comment)
 
     def _save(self, name: str, settings: Any, enabled: bool, comment: str, history: str) -> None:
         settings.SlaveEnabled, settings.SlaveComment = enabled, comment

@@ -1,4 +1,14 @@
+import time
+
 from mulligan.common.alerts.alert import Alert
+from mulligan.common.alerts.spool import count_dropped, room_for, write_alert
+
+
+def spool_alert(folder, alert):
+    if room_for(folder, alert.kind):
+        write_alert(folder, alert, time.time())
+    else:
+        count_dropped(folder, alert.kind)
 
 
 def disabled(host="n2"):

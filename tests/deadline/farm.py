@@ -24,7 +24,7 @@ class Farm:
         self.folder, self.etc, self.repository = folder, folder / "etc", folder / "Deadline Repository"
         self.shared = self.repository / "custom/mulligan"
         (self.repository / "custom").mkdir(parents=True)
-        self.world = {name: {} for name in ("workers", "jobs", "tasks", "mappings")}
+        self.world = {name: {} for name in ("workers", "jobs", "tasks", "mappings", "bad_lists")}
         self.world |= {"calls": [], "failing": [], "history": [], "now_s": time.time(), "sets_file": False}
         self.world["plugin"] = str(self.repository / "custom/events/Mulligan")
         self.hosts, self.running, self.bad_frames, self.reports, self._processes = {}, {}, {}, {}, {}
@@ -73,7 +73,8 @@ class Farm:
 
     def start(self, worker, job=None, frame=None):
         """Unless one is named, the first queued task of the oldest job that it may take. False if there is none."""
-        ids = [job] if job else [id for id, reports in self.reports.items() if len(reports) < JOB_ERROR_LIMIT]
+        ids = (id for id, reports in self.reports.items() if len(reports) < JOB_ERROR_LIMIT)
+        ids = [job] if job else [id for id in ids if worker not in self.world["bad_lists"].get(id, ())]
         queued = [(id, n) for id in ids for n, status in enumerate(self.statuses(id)) if status == "Queued"]
         if not (queued and self.settings(worker)["SlaveEnabled"]):
             return False
@@ -109,23 +110,20 @@ class Farm:
         return self.finish(worker)
 
     def run(self, random):
-        """Until nothing is left to do. An error takes seconds, a frame minutes, and house cleaning is each minute."""
-        due_s = {worker: self.world["now_s"] + random.uniform(0, 5) for worker in (*self.hosts, "pulse")}
+        """Until nothing is left to do. An error takes seconds and a frame minutes. House cleaning never runs."""
+        due_s = {worker: self.world["now_s"] + random.uniform(0, 5) for worker in self.hosts}
         idle = set()
         while len(idle) < len(due_s):
             worker = min(due_s, key=due_s.get)
             self.world["now_s"] = now_s = max(self.world["now_s"], due_s[worker])
-            if worker == "pulse":
-                suspects = self.suspects()
-                self.event("pulse", "OnHouseCleaning")
-                idle, due_s[worker] = set() if suspects else idle | {worker}, now_s + 60
-                continue
             if worker in self.running:
                 self.finish(worker)
                 idle = set()
             if self.start(worker):
                 due_s[worker] = now_s + (random.uniform(2, 6) if self.will_fail(worker) else random.uniform(60, 180))
             else:
+                if self.settings(worker)["SlaveEnabled"] and worker in self.suspects():
+                    self.event(worker, "OnSlaveIdle", worker)
                 idle, due_s[worker] = idle | {worker}, now_s + 30
 
     def clean_house(self, after_s=60):
@@ -152,12 +150,10 @@ class Farm:
         return sum(report["ReportSlaveName"] == worker for job in self.reports.values() for report in job)
 
     def suspects(self):
-        out = (worker for worker in self.hosts if not self.settings(worker)["SlaveEnabled"])
-        return [worker for worker in out if self.settings(worker)["SlaveComment"].startswith("mulligan: suspect")]
+        return sorted({worker for workers in self.world["bad_lists"].values() for worker in workers})
 
     def disabled(self):
-        out = (worker for worker in self.hosts if not self.settings(worker)["SlaveEnabled"])
-        return [worker for worker in out if worker not in self.suspects()]
+        return [worker for worker in self.hosts if not self.settings(worker)["SlaveEnabled"]]
 
     def alerts(self):
         self._alerts += self.relay.take()

@@ -6,9 +6,9 @@ import pytest
 
 from mulligan.common.alerts.office import Office
 from mulligan.common.alerts.sender import open_channels, open_wording
-from mulligan.common.alerts.spool import spool_alert
 from mulligan.common.authority import issue_missing_keys
 from mulligan.common.config_file import load_setup
+from tests.alerts.samples import spool_alert
 from tests.alerts.servers import MailServer
 
 PLAIN = {"rule": "plain"}
@@ -65,21 +65,19 @@ def test_a_bad_worker_that_is_first_to_every_job_stops_at_its_third_error_and_lo
     jobs = [farm.submit(3 // len(owners), owner=owner, extra={"error_policy": policy}) for owner in owners]
     for job in (jobs * 3)[:3]:
         fail(farm, "bad", 1, job)
-    farm.clean_house()
-    assert (farm.suspects(), farm.alerts()) == (["bad"], [])
-    assert "bad  mulligan: suspect: 3 error(s)" in farm.mulligan("status").output
+    assert (farm.suspects(), farm.disabled(), farm.alerts(), farm.start("bad")) == (["bad"], [], [], False)
     farm.run(Random(0))
     assert (farm.disabled(), farm.errors("bad"), len(farm.alerts())) == (["bad"], 3, 1)
     assert {status for job in jobs for status in farm.statuses(job)} == {"Completed"}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_on_a_busy_farm_only_the_bad_worker_goes_after_three_errors(farm, seed):
+def test_on_a_busy_farm_only_the_bad_worker_goes_and_a_further_job_costs_one_error(farm, seed):
     random, extra = Random(seed), {"error_policy": ["", "reclaim", "requeue"][seed % 3]}
     farm.install("bad", "r1", "r2", hosts={"max_disabled": 3}).bad.add("bad")
     jobs = [farm.submit(3, owner=random.choice(["ann", "bob"]), extra=extra) for _ in range(2)]
     farm.run(random)
-    assert (farm.disabled(), farm.errors("bad"), len(farm.alerts())) == (["bad"], 3, 1)
+    assert (farm.disabled(), len(farm.alerts())) == (["bad"], 1) and farm.errors("bad") <= 4
     assert {status for job in jobs for status in farm.statuses(job)} == {"Completed"}
 
 
@@ -93,34 +91,51 @@ def test_a_broken_job_or_a_few_bad_frames_disable_nobody(farm, bad_frames, seed)
         farm.submit(3, owner="bob", bad_frames=[1], extra={"max_attempts": "4"})
     farm.run(Random(seed))
     assert sum(map(farm.errors, farm.hosts)) >= 3
-    assert (farm.disabled(), farm.suspects(), farm.alerts()) == ([], [], [])
+    assert (farm.world["history"], farm.alerts()) == ([], []) and "SaveSlaveSettings" not in farm.world["calls"]
 
 
 @pytest.mark.parametrize("policy", ["", "reclaim"])
-def test_a_healthy_worker_that_is_first_to_a_broken_job_is_back_once_another_fails_it(farm, policy):
-    farm.install("r1", "r2", hosts={"max_disabled": 2}).submit(3, range(3), extra={"error_policy": policy})
-    farm.settings("r1")["SlaveComment"] = "rack 4"
-    assert [farm.render("r1") for _ in range(3)] == [False] * 3 and farm.suspects() == ["r1"]
-    assert [farm.render("r2") for _ in range(3)] == [False] * 3 and farm.suspects() == ["r1"]
-    farm.clean_house()
-    assert (farm.suspects(), farm.disabled(), farm.settings("r1")["SlaveComment"]) == ([], [], "rack 4")
+def test_a_healthy_worker_that_is_first_to_a_broken_job_is_kept_from_that_job_alone(farm, policy):
+    """So neither house cleaning, the share nor the plugin is needed to bring it back."""
+    job = farm.install("r1", "r2", hosts={"max_disabled": 2}).submit(3, range(3), extra={"error_policy": policy})
+    assert [farm.render("r1") for _ in range(3)] == [False] * 3 and not farm.start("r1")
+    assert [farm.render("r2") for _ in range(3)] == [False] * 3
+    farm.event("r1", "OnSlaveIdle", "r1")
+    assert (farm.world["bad_lists"], farm.world["history"], farm.alerts()) == ({job: ["r1"]}, [], [])
+    farm.submit(1)
+    assert farm.render("r1")
 
 
-def test_with_no_evidence_a_suspect_is_out_for_an_hour_once_a_job_and_late_evidence_still_counts(farm):
-    job = farm.install("r1", "r2").submit(2)
-    fail(farm, "r1", 3)
-    farm.clean_house(3500)
+def test_a_suspect_that_gets_no_idle_event_goes_at_its_next_error_and_that_task_is_given_back(farm):
+    farm.install("bad", "r1").submit(2)
+    fail(farm, "bad", 3)
+    assert farm.render("r1")
+    job = farm.submit(1, extra={"error_policy": "reclaim"})
+    fail(farm, "bad", 1)
+    assert (farm.disabled(), farm.statuses(job), len(farm.alerts())) == (["bad"], ["Queued"], 1)
+
+
+def test_a_suspect_that_runs_through_a_long_queue_is_convicted_by_its_first_tasks(farm):
+    farm.install("bad", "r1").bad.add("bad")
+    jobs = [farm.submit(1) for _ in range(52)]
+    while farm.start("bad"):
+        farm.finish("bad")
+    assert [len(farm.reports[job]) for job in jobs] == [3] + [1] * 51
+    assert farm.render("r1")
+    farm.event("bad", "OnSlaveIdle", "bad")
+    assert farm.disabled() == ["bad"]
+
+
+def test_a_job_never_has_every_host_on_its_bad_list(farm):
+    job = farm.install("r1", "r2", hosts={"max_disabled": 2}).submit(8, bad_frames=range(1, 7))
+    assert [farm.render("r1", job, frame) for frame in (1, 2, 3)] == [False] * 3
+    assert [farm.render("r2", job, frame) for frame in (0, 4, 5, 6)] == [True, False, False, False]
     assert farm.suspects() == ["r1"]
-    farm.clean_house(200)
-    fail(farm, "r1", 4)
-    assert farm.render("r2", job)
-    fail(farm, "r1", 1)
-    assert farm.disabled() == ["r1"]
 
 
 def test_a_worker_with_no_other_host_to_ask_is_never_a_suspect(farm):
     farm.install("a@gpu", "b@gpu").submit(1, bad_frames=[0])
-    assert [farm.render("a") for _ in range(5)] == [False] * 5
+    assert [farm.render("a") for _ in range(5)] == [False] * 5 and farm.suspects() == []
 
 
 def test_tasks_that_refuse_a_second_opinion_get_none_and_the_worker_still_stops(farm):
@@ -132,7 +147,7 @@ def test_tasks_that_refuse_a_second_opinion_get_none_and_the_worker_still_stops(
 def test_two_bad_hosts_look_like_a_broken_job_only_until_their_tasks_complete(farm):
     farm.install("bad1", "bad2", "r1", hosts={"max_disabled": 2}).bad |= {"bad1", "bad2"}
     job = farm.submit(8)
-    assert [farm.render(name) for name in ("bad1", "bad2") * 3] == [False] * 6
+    assert [farm.render(name, job) for name in ("bad1", "bad2") * 3] == [False] * 6
     assert farm.render("r1")
     for _ in range(3):
         assert [farm.render(name, job) for name in ("bad1", "bad2", "r1")] == [False, False, True]
@@ -147,7 +162,6 @@ def test_a_job_that_failed_everywhere_and_was_then_repaired_disables_nobody(farm
     farm.bad_frames[job].clear()
     while farm.start("r3"):
         farm.finish("r3")
-    farm.clean_house()
     assert not farm.render("r2", farm.submit(1, bad_frames=[0]))
     assert (farm.disabled(), farm.suspects()) == ([], [])
 
@@ -165,5 +179,5 @@ def test_frames_that_were_done_and_then_broken_and_queued_again_convict_nobody(f
     farm.bad_frames[job] = set(range(4))
     for frame in range(3):
         assert not farm.render("r1", job, frame)
-    farm.clean_house()
+    farm.event("r1", "OnSlaveIdle", "r1")
     assert farm.disabled() == []

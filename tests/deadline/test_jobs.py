@@ -24,7 +24,7 @@ def test_each_policy_maps_to_deadlines_own_limit_or_suspension(farm):
         ({"error_policy": "requeue"}, (3, "Failed"), ""),
         ({"max_attempts": "2"}, (2, "Failed"), ""),
         ({" Error-Policy ": ' "retainVolumes"\r'}, (1, "Suspended"), ""),
-        ({"max_attempts": "2", "after_last_attempt": "retain"}, (2, "Failed"), ""),
+        ({"max_attempts": "2", "after_last_attempt": "retain"}, (2, "Suspended"), ""),
         ({"error_policy": "restart", "max_attempts": "4"}, (4, "Failed"), "cannot restart a task in place"),
         ({"max_attempts": "50"}, (5, "Failed"), "5 at most"),
         ({"error_policy": "retian"}, (6, "Queued"), "must be reclaim, retain"),
@@ -34,6 +34,17 @@ def test_each_policy_maps_to_deadlines_own_limit_or_suspension(farm):
         assert try_until_stopped(farm, job) == outcome, extra
         written = farm.job(job)["extra"].get("mulligan_note", "")
         assert note in written and bool(note) == bool(written)
+
+
+def test_attempts_before_a_suspension_are_counted_by_task_across_workers_and_never_without_end(farm, tmp_path):
+    farm.install("r1", "r2", hosts={"rule": "off"})
+    job = farm.submit(3, range(3), extra={"max_attempts": "2", "after_last_attempt": "retain"})
+    for worker, frame in [("r1", 0), ("r1", 1), ("r2", 0)]:
+        farm.render(worker, job, frame)
+    assert farm.statuses(job) == ["Suspended", "Queued", "Queued"]
+    farm.shared.rename(tmp_path / "unmounted")
+    farm.render("r1", job, 2)
+    assert farm.statuses(job)[2] == "Suspended" and "cannot be counted" in farm.log[-1]
 
 
 def test_the_sites_default_yields_to_a_jobs_own_limit(farm):

@@ -10,7 +10,7 @@ import pytest
 
 from mulligan.deadline import folder
 from mulligan.deadline.relay import MOST_ALERTS_AN_HOUR
-from mulligan.deadline.share import WEEK_S, Mark, Share
+from mulligan.deadline.share import WEEK_S, Mark, Share, claim_slot
 
 from .test_blame import fail
 
@@ -56,20 +56,35 @@ def test_workers_that_ask_in_the_same_instant_get_no_more_slots_than_the_cap(far
     names = share.out.names
     share.out.names = lambda: (names(), together.wait(60))[0]  # each finds every slot free
     with ThreadPoolExecutor(20) as pool:
-        slots = list(pool.map(lambda number: share.claim_slot([Mark(1, f"r{number}")], 3), range(20)))
+        slots = list(pool.map(lambda number: claim_slot(share.out, [Mark(1, f"r{number}")], 3), range(20)))
     assert sorted(filter(None, slots)) == ["slot-0", "slot-1", "slot-2"]
 
 
-def test_false_cases_and_evidence_disable_nobody_and_strand_no_suspect(farm):
+def test_false_cases_and_evidence_disable_nobody(farm):
     job = farm.install("r1", "r2", hosts={"max_disabled": 2}).submit(1)
-    fail(farm, "r1", 3)
     errors = "\n".join(str(Mark(time.time() + n, "r2", "error", "0", "r2", job)) for n in range(3))
     for name, text in {"slot-1": errors, "slot-2": "[(", "slot-3": str(Mark(1, "nobody"))}.items():
         (farm.shared / "out-1" / name).write_text(text)
     os.mkfifo(farm.shared / "out-1/slot-4")
     farm.may_skip = True  # the fake raises for a Worker that it does not know
     farm.clean_house(4000)
-    assert (farm.disabled(), farm.suspects(), os.listdir(farm.shared / "out-1")) == ([], [], ["slot-3"])
+    assert (farm.disabled(), os.listdir(farm.shared / "out-1")) == ([], ["slot-3"])
+
+
+def test_a_note_dated_in_the_future_does_not_keep_a_bad_worker_in(farm):
+    farm.install("r1", hosts={"rule": "plain"}).submit(1)
+    (farm.shared / "notes-1" / str(Mark(time.time() + WEEK_S, "r1", "enabled"))).touch()
+    fail(farm, "r1", 3)
+    assert farm.disabled() == ["r1"]
+
+
+def test_stray_files_among_the_alerts_are_removed_so_that_they_hide_none(farm):
+    alerts = farm.install().shared / "alerts-1"
+    for name in ("junk", "1.000+r1+disabled", "2.000+r1+disabled"):
+        (alerts / name).touch()
+    for name in ("junk", "1.000+r1+disabled"):
+        os.utime(alerts / name, (0, 0))
+    assert (farm.alerts(), os.listdir(alerts)) == ([], ["2.000+r1+disabled"])
 
 
 def test_an_alert_carries_no_free_text_and_each_account_has_a_ration(farm, tmp_path):
@@ -103,7 +118,7 @@ def test_house_cleaning_sweeps_what_is_stale_but_not_a_disabled_workers_case(far
     farm.install("r1", "r2").submit(1)
     fail(farm, "r1", 3)
     assert farm.render("r2")
-    farm.clean_house()
+    farm.event("r1", "OnSlaveIdle", "r1")
     farm.clean_house(3 * WEEK_S)
     assert os.listdir(farm.shared / "evidence-1") == []
     assert "1 of 1 Workers out; mode: enforce\nr1  mulligan: disabled" in farm.mulligan("status").output

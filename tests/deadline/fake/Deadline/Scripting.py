@@ -99,6 +99,11 @@ class RepositoryUtils:
         _move(job, tasks, "Queued", only="Suspended")
 
     @_call
+    def AddBadSlaveForJob(job, name):
+        assert isinstance(job, Job) and name.lower() in world["workers"]
+        world["bad_lists"].setdefault(job.JobId, []).append(name)
+
+    @_call
     def GetSlaveSettings(name, fresh):
         return SlaveSettings(world["workers"][name.lower()])
 
