@@ -1,12 +1,14 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 import pytest
 
+from mulligan.local.finding import find_run
 from mulligan.local.pruning import prune
-from mulligan.local.run import KEEP_S, SILENCE_S
+from mulligan.local.run import KEEP_S, SILENCE_S, Run
 from tests.local.conftest import wait_for
 
 TWO_STEPS = """#!/bin/sh
@@ -29,6 +31,27 @@ def test_a_run_resumes_from_a_folder_mounted_at_another_path(user, left):
     assert f"mulligan resume {user.home}/mnt/disk/runs/run-" in first.stderr
     done = user.sh(f"mv mnt/disk data; mkdir -p {left}; cd /; MULLIGAN_RUNS_DIR=~/data/runs mulligan resume last")
     assert (done.returncode, done.stdout) == (0, f"2 {user.home}/data/project \n")
+
+
+def test_a_run_resumes_in_a_mount_namespace_that_has_its_folder_elsewhere(user):
+    if subprocess.run(["unshare", "-rm", "mount", "--bind", user.home, user.home], capture_output=True).returncode:
+        pytest.skip("no mount namespaces")
+    user.script("disk/project/job", TWO_STEPS)
+    user.sh("mkdir data; cd disk/project; mulligan run --runs-dir ../runs --error-policy retain $PWD/job")
+    elsewhere = "mount --bind disk data && mount -t tmpfs none disk && mulligan resume data/runs/last"
+    done = user.sh(f"unshare -rm sh -c '{elsewhere}'")
+    assert (done.returncode, done.stdout) == (0, f"2 {user.home}/data/project \n")
+    assert [job["state"] for job in user.jobs("runs --runs-dir disk/runs")] == ["finished"]
+
+
+def test_last_reads_few_records_and_finds_a_retained_run_whose_file_lost_its_time(user, retained, monkeypatch):
+    record, read, reads = retained.with_suffix(".json"), Run.read, []
+    finished = json.dumps(json.loads(record.read_text()) | {"state": "finished", "seen": 1.0})
+    for number in range(200):
+        (user.runs / f"run-{number:06x}.json").write_text(finished)
+    os.utime(record, (0, 0))
+    monkeypatch.setattr(Run, "read", lambda run: reads.append(read(run)))
+    assert find_run("last", str(user.runs)).id == retained.name and len(reads) < 30
 
 
 def test_a_run_is_private_and_takes_its_environment_from_resume(user, retained):
