@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from mulligan.cli.main import main
 from mulligan.common.alerts.office import Office
 from mulligan.common.alerts.sender import open_channels, open_wording
-from mulligan.common.alerts.spool import spool_alert
 from mulligan.common.authority import issue_missing_keys
 from mulligan.common.config_file import load_setup
 
+from .samples import spool_alert
 from .servers import PASSWORD, MailServer, SlackServer
 
 

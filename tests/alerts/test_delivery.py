@@ -6,11 +6,11 @@ from mulligan.common.alerts import raising
 from mulligan.common.alerts.alert import Alert
 from mulligan.common.alerts.checkup import Checkup, Episodes
 from mulligan.common.alerts.sender import start_sender
-from mulligan.common.alerts.spool import MOST_OF_A_KIND, spool_alert
+from mulligan.common.alerts.spool import MOST_OF_A_KIND
 from mulligan.common.door import Door
 from mulligan.drill.lab import wait_for
 
-from .samples import disabled, spent
+from .samples import disabled, spent, spool_alert
 
 
 @pytest.fixture

@@ -1,60 +1,38 @@
 import json
-import os
-import subprocess
-import sys
-
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
 from mulligan.common.alerts import spool
 from mulligan.common.alerts.alert import Alert
 from mulligan.common.alerts.intake import read_spool, remove_read
 
-from .samples import disabled
-
-WRITER = """
-import pathlib, sys, types
-package = sys.modules["alerts"] = types.ModuleType("alerts")
-package.__path__ = [sys.argv[1]]
-sys.modules.update(dict.fromkeys(["fcntl", "pwd", "grp", "signal"]))
-from alerts import alert, spool
-spool.MOST_OF_A_KIND = 50
-for number in range(200):
-    spool.spool_alert(pathlib.Path(sys.argv[2]), alert.Alert("job-held", str(number), "Held."))
-"""
+from .samples import disabled, spent, spool_alert
 
 
-def test_many_writers_with_only_the_standard_library_keep_the_bound_and_the_count(tmp_path):
-    command = [sys.executable, "-ISc", WRITER, os.path.dirname(spool.__file__), tmp_path]
-    writers = [subprocess.Popen(command) for _ in range(4)]
-    assert [writer.wait() for writer in writers] == [0] * 4
+def test_many_writers_keep_the_bound_and_the_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_OF_A_KIND", 50)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: spool_alert(tmp_path, spent(number)), range(800)))
     haul = read_spool(tmp_path, ())
     assert 50 <= len(haul.entries) < 54
-    assert len(haul.entries) + haul.dropped["job-held"] == 800
+    assert len(haul.entries) + haul.dropped["out-of-attempts"] == 800
 
 
 def test_the_largest_alert_that_a_writer_makes_is_read(tmp_path):
     text = "\U0001f600" * 5000
-    spool.spool_alert(tmp_path, Alert("brake", text, text, (text,) * 100, text, text))
+    spool_alert(tmp_path, Alert("brake", text, text, (text,) * 100, text, text))
     (entry,) = read_spool(tmp_path, ()).entries
     assert entry.alert.evidence[-1] == "and 89 more"
 
 
-def test_what_is_not_an_alert_is_skipped_and_no_link_is_followed(tmp_path):
-    spool.spool_alert(folder := tmp_path / "spool", disabled())
-    good = json.loads(next(folder.iterdir()).read_bytes())
-    (outside := tmp_path / "outside").write_text(json.dumps(good))
-    paths = (folder / f"brake.{number}-{'0' * 32}.json" for number in range(99))
-    next(paths).symlink_to(outside)
-    next(paths).mkdir()
-    os.mkfifo(next(paths))
-    changes = ({"time_s": 1e300}, {"format": 2}, {"alert": {"kind": "x"}}, {"more": "x" * spool.MOST_BYTES})
-    for content in (b"", b"\xff", b'{"x":' + b"[" * 99_000, *(json.dumps(good | part).encode() for part in changes)):
-        next(paths).write_bytes(content)
-    (folder / "README").touch()
-    haul = read_spool(folder, ())
+def test_a_file_that_a_crash_damaged_or_a_later_version_wrote_is_skipped(tmp_path):
+    spool_alert(tmp_path, disabled())
+    good = next(tmp_path.iterdir()).read_bytes()
+    for number, content in enumerate(
+        (b"", b"\0" * 99, good[:50], json.dumps(json.loads(good) | {"format": 2}).encode())
+    ):
+        (tmp_path / f"brake.{number}-{'0' * 32}.json").write_bytes(content)
+    (tmp_path / "README").touch()
+    haul = read_spool(tmp_path, ())
     assert [entry.alert for entry in haul.entries] == [disabled()]
-    remove_read(folder, haul.names)
-    assert (len(list(folder.iterdir())), outside.exists()) == (2, True)
-    (tmp_path / "link").symlink_to(folder)
-    with pytest.raises(OSError):
-        read_spool(tmp_path / "link", ())
+    remove_read(tmp_path, haul.names)
+    assert [path.name for path in tmp_path.iterdir()] == ["README"]

@@ -1,17 +1,12 @@
 """Puts an alert in a folder, for the sender. intake.py takes it out.
 
-It imports only the standard library and alert.py, and takes no lock: writers on many hosts, Windows among them, may
-share the folder. An alert is a file `KIND.TIME-ID.json`. Past the limit it is only counted, in the name of an empty
-file `KIND.ID.COUNT.dropped`, because a rename is atomic on a network share and an append is not.
+Several of root's services on this host write there, with no lock. An alert is a file `KIND.TIME-ID.json`. Past the
+limit it is only counted, in the name of an empty file `KIND.ID.COUNT.dropped`, which a rename raises atomically.
 """
-
-from __future__ import annotations
 
 import json
 import os
-import random
 import re
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -21,24 +16,12 @@ from .alert import Alert
 FORMAT = 1
 MOST_OF_A_KIND = 1000
 """Each kind has its own room, so a flood of one pushes out no other. Writers at the same instant may add one each."""
-MOST_BYTES = 128 * 1024
 LONGEST_NAME, LONGEST_LINE, MOST_EVIDENCE = 200, 600, 12
-COUNTER = re.compile(r"([a-z-]{1,40})\.([0-9a-f]{32})\.([0-9]{1,9})\.dropped")
-_MOST_COUNTERS = 64
-_TRIES = 5
-
-
-def spool_alert(folder: Path, alert: Alert, time_s: float | None = None) -> bool:
-    """False if there was no room, and it was only counted. Raises OSError. A missing folder is made private."""
-    if not room_for(folder, alert.kind):
-        count_dropped(folder, alert.kind)
-        return False
-    write_alert(folder, alert, time.time() if time_s is None else time_s)
-    return True
+COUNTER = re.compile(r"([a-z-]{1,40})\.([0-9a-f]{32})\.([0-9]+)\.dropped")
 
 
 def room_for(folder: Path, kind: str) -> int:
-    """It lists the folder, so a writer with many alerts asks once."""
+    """It lists the folder, so a writer with many alerts asks once. A missing folder is made private."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return max(0, MOST_OF_A_KIND - len(_names(folder, kind, ".json")))
 
@@ -57,16 +40,11 @@ def write_alert(folder: Path, alert: Alert, time_s: float) -> None:
 
 
 def count_dropped(folder: Path, kind: str, count: int = 1) -> None:
-    for _ in range(_TRIES):
-        counters = [match for match in map(COUNTER.fullmatch, _names(folder, kind, ".dropped")) if match]
-        for counter in random.sample(counters, len(counters)):
-            with suppress(OSError):  # another writer, or the sender, was first
-                total = min(int(counter[3]) + count, 999_999_999)
-                os.rename(folder / counter[0], folder / f"{kind}.{counter[2]}.{total}.dropped")
-                return
-        if len(counters) < _MOST_COUNTERS:
-            (folder / f"{kind}.{uuid.uuid4().hex}.{count}.dropped").touch(exist_ok=False)
+    for counter in filter(None, map(COUNTER.fullmatch, _names(folder, kind, ".dropped"))):
+        with suppress(FileNotFoundError):  # another writer, or the sender, was first
+            os.rename(folder / counter[0], folder / f"{kind}.{counter[2]}.{int(counter[3]) + count}.dropped")
             return
+    (folder / f"{kind}.{uuid.uuid4().hex}.{count}.dropped").touch()
 
 
 def shortened(alert: Alert) -> Alert:
