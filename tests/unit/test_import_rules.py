@@ -21,7 +21,7 @@ VIOLATIONS = [
     ("Code that runs", "slurm/__init__.py", "import unheard_of", "mulligan.slurm -> unheard_of"),
     ("Code that runs", "condor/link.py", "import classad2", "link -> classad2"),
     ("Code that runs", "local/run.py", "from ..common import rendering", "rendering -> jinja2"),
-    ("Code that runs", "common/alerts/spool.py", "import yaml", "spool -> yaml"),
+    ("Code that runs", "deadline/share.py", "import yaml", "share -> yaml"),
     ("The adapters", "condor/finished.py", "from ..slurm import conf", "finished -> mulligan.slurm.conf"),
     ("The adapters", "slurm/finished.py", "from ..cli import alert", "finished -> mulligan.cli.alert"),
     ("Within common", "common/blame/bench.py", "from ..alerts import sender", "bench -> mulligan.common.alerts.sender"),
