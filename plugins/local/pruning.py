@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from ..common.errors import MulliganError
-from ..common.runner.removal import remove
-from .finding import written_at
+from ..common.runner.removal import Opened, remove
+from .finding import ids_among
 from .run import KEEP_S, Run
 
 MOST_FINISHED = 10_000
@@ -26,7 +26,13 @@ def prune_if_due(folder: str) -> None:
 
 def prune(folder: str, most_finished: int) -> bool:
     """False if it ran out of time."""
-    written_s, old_s = written_at(folder, names := os.listdir(folder)), time.time() - KEEP_S
+    names, written_s, old_s = os.listdir(folder), {}, time.time() - KEEP_S
+    with Opened(folder, os.O_PATH) as opened:
+        for id in ids_among(names):
+            try:
+                written_s[id] = os.lstat(f"{id}.json", dir_fd=opened).st_mtime
+            except FileNotFoundError:
+                continue
     finished = sorted(written_s.keys() - names, key=written_s.__getitem__)  # they have no folder
     due = {*finished[:-most_finished], *(id for id, at_s in written_s.items() if at_s < old_s)}
     deadline_s = time.monotonic() + _DELETING_S

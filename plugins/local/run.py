@@ -86,6 +86,8 @@ class Run:
         except OSError:  # a full disk, which its files may have filled
             remove(self.scratch)
             self.write()
+        with suppress(OSError), open(note_of_last(self.folder, os.O_WRONLY | os.O_CREAT), "wb") as note:
+            note.write(self.id.encode())
         self.unlock()  # NFS cannot delete a folder that has an open file
         return remove(self.holder)
 
@@ -144,6 +146,15 @@ class Run:
             except (BlockingIOError, PermissionError):
                 return True
         return False
+
+
+def note_of_last(folder: str, flags: int) -> int:
+    """Opens the file with the id of this user's last run to finish. All ids are as long, so each covers the last."""
+    descriptor = os.open(f"{folder}/.last-{os.geteuid()}", flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    if not is_own(os.fstat(descriptor), folder):
+        os.close(descriptor)
+        raise PermissionError(13, "it belongs to another user", folder)
+    return descriptor
 
 
 def _boot() -> str:

@@ -44,14 +44,19 @@ def test_a_run_resumes_in_a_mount_namespace_that_has_its_folder_elsewhere(user):
     assert [job["state"] for job in user.jobs("runs --runs-dir disk/runs")] == ["finished"]
 
 
-def test_last_reads_few_records_and_finds_a_retained_run_whose_file_lost_its_time(user, retained, monkeypatch):
-    record, read, reads = retained.with_suffix(".json"), Run.read, []
-    finished = json.dumps(json.loads(record.read_text()) | {"state": "finished", "seen": 1.0})
+def test_last_reads_no_older_finished_run_and_outlives_a_damaged_note(user, retained, monkeypatch):
+    user.sh("mulligan run true")
+    finished = json.loads(retained.with_suffix(".json").read_text()) | {"state": "finished", "seen": 1.0}
     for number in range(200):
-        (user.runs / f"run-{number:06x}.json").write_text(finished)
-    os.utime(record, (0, 0))
+        (user.runs / f"run-{number:06x}.json").write_text(json.dumps(finished))
+    read, reads = Run.read, []
     monkeypatch.setattr(Run, "read", lambda run: reads.append(read(run)))
-    assert find_run("last", str(user.runs)).id == retained.name and len(reads) < 30
+    assert find_run("last", str(user.runs)).record["command"] == ["true"] and len(reads) < 5
+    user.sh(f"rm -r {retained}/scratch; mulligan resume {retained.name}")
+    assert find_run("last", str(user.runs)).id == retained.name
+    for damage in (b"", b"\xff", b"run-ffffff"):
+        next(user.runs.glob(".last-*")).write_bytes(damage)
+        assert find_run("last", str(user.runs)).id == retained.name
 
 
 def test_a_run_is_private_and_takes_its_environment_from_resume(user, retained):
