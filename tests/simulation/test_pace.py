@@ -2,9 +2,12 @@
 
 import pytest
 
-from mulligan.common.policy.records import Pace
+from mulligan.common.errors import NoAnswer
+from mulligan.common.failover.store import Store
+from mulligan.common.policy.records import Pace, Stage, Verdict
 from mulligan.common.policy.timing import QUICKEST, SLOWEST
 
+from .network import WORKER
 from .scheduler import ELSEWHERE
 from .world import World
 
@@ -67,3 +70,90 @@ def test_a_guard_at_rest_makes_two_calls_for_each_renewal_and_writes_nothing(who
         world.run(20)
         assert calls.count("worker") == pytest.approx(2 * 20 / QUICKEST.renew_s, abs=3)
         assert world.referee.record().revision == revision
+
+
+def run_until(world, condition):
+    while not condition():
+        assert world.clock.now_s < 100
+        world.run(0.01)
+
+
+def test_an_outage_just_after_the_pace_has_quickened_freezes_nothing_on_a_guard_that_is_not_at_rest(whole_host):
+    for seed in range(4):
+        with World(whole_host, seed, min_wait_s=2) as world:
+            start_at(world, SLOWEST)
+            world.kill_watcher(100)
+            Store(world.etcd).create(Verdict("old", WORKER, world.worker.boot_id, (), Stage.CLEARED, "it was cut"))
+            world.run(SLOWEST.renew_s + 1)
+            world.set_pace(QUICKEST.renew_s)
+            run_until(world, lambda: world.referee.record().terms.pace == QUICKEST)
+            world.stop_etcd(10)
+            world.run(10)
+        assert not [line for line in world.referee.story if "froze" in line]
+
+
+def start_unarmed_at(world, pace):
+    world.set_pace(pace.renew_s)
+    world.kill_watcher(100)
+    world.power_off(0.1)
+    run_until(world, lambda: (terms := world.referee.record().terms) and terms.unarmed and terms.pace == pace)
+
+
+def test_a_guard_that_first_reaches_the_watcher_after_a_restart_without_etcd_freezes_nothing(whole_host):
+    with World(whole_host, min_wait_s=2) as world:
+        start_unarmed_at(world, SLOWEST)
+        world.start_job()
+        world.stop_etcd(30)
+        world.kill_guard(1)
+        world.controller.start_watcher()
+        world.run(30)
+    assert not [line for line in world.referee.story if "froze" in line]
+
+
+def test_a_guard_is_armed_as_soon_as_the_watcher_has_reached_it(whole_host):
+    with World(whole_host) as world:
+        start_unarmed_at(world, SLOWEST)
+        world.controller.start_watcher()
+        run_until(world, lambda: world.worker.introduced)
+        world.run(0.1)
+        assert not world.referee.record().terms.unarmed
+
+
+def test_what_is_learnt_during_a_write_is_published_without_waiting_for_the_next_renewal(whole_host):
+    with World(whole_host) as world:
+        start_at(world, SLOWEST)
+        publish = world.worker.store.publish
+        world.worker.store.publish = lambda *terms: world.clock.sleep(1) or publish(*terms)
+        jobs = []
+        for _ in range(2):
+            jobs.append(world.scheduler.submit(pinned=True))
+            world.run(0.7)
+        world.run(2)
+        assert [world.referee.record().terms.waits.of(job.id) for job in jobs] == [None, None]
+
+
+def test_a_guard_whose_look_keeps_failing_still_beats_and_calls_the_watcher(whole_host):
+    def fail():
+        raise NoAnswer("the scheduler's folder cannot be read")
+
+    with World(whole_host) as world:
+        world.start_job()
+        world.worker.glance, looks = fail, world.worker.looks
+        world.stop_etcd(5)
+        calls, acknowledge = [], world.controller.roster.acknowledge
+        world.controller.roster.acknowledge = lambda host: calls.append(host) or acknowledge(host)
+        world.run(5)
+        assert calls
+        assert world.worker.looks > looks
+
+
+def test_a_verdict_that_the_guard_has_cleared_does_not_freeze_new_jobs_until_the_next_renewal(whole_host):
+    for seed in range(4):
+        with World(whole_host, seed, min_wait_s=2) as world:
+            start_at(world, SLOWEST)
+            world.cut("total", 45)
+            run_until(world, lambda: any("copies are gone" in line for line in world.referee.story))
+            world.run(0.5)
+            assert not world.worker._guard.is_in_doubt()
+            world.start_job()
+            assert not world.referee.pauses_s

@@ -67,7 +67,7 @@ class Worker:
         self._world, self._clock = world, world.clock
         self.whole_host = whole_host
         self.has_freeze = True
-        self.copies = {}
+        self.copies, self.looks = {}, 0
         self.powered, self.process = False, None
         self.pause, self.tripwire = Pause(), Tripwire(self._clock)
         self._serial = itertools.count(1)
@@ -159,6 +159,7 @@ class Worker:
         world = self._world
         process = self.process = Process(self._clock, WORKER, self.pause)
         store, watcher = _WatchedStore(EtcdClient(world, WORKER, self.call, QUICKEST.timeout_s())), WatcherClient(world)
+        self.store = store
         guard = self._guard = Guard(
             limits=world.limits,
             observe=False,
@@ -184,7 +185,7 @@ class Worker:
             return Loop(process, step, period_s, retry_s)
 
         guard.lease.renew = renew_and_note
-        self._renewing = GuardLoops(guard, loop=loop).renewing
+        self._renewing = GuardLoops(guard, self._count_look, loop).renewing
 
     def kill_guard(self):
         if self.process:
@@ -209,6 +210,9 @@ class Worker:
             self._clock.after(0.5, self.start_guard)
 
         Loop(self.process, leave, 0.05)
+
+    def _count_look(self):
+        self.looks += 1
 
     def _copies_of(self, starts):
         return [self.copies[start.key] for start in starts if start.key in self.copies]

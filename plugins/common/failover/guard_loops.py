@@ -17,7 +17,7 @@ class GuardLoops:
         look_s: float = LOOK_S,
     ) -> None:
         self._guard, self._after_look, self._at_rest = guard, after_look, False
-        lease = guard.lease
+        lease, self._pace = guard.lease, guard.lease.pace
 
         def renew_s() -> float:
             return lease.pace.renew_s
@@ -34,7 +34,7 @@ class GuardLoops:
         self._listening = loop("hear of a pause", self._listen, unless_at_rest(lambda: 3 * renew_s()))
         self._chores = loop("clean up", guard.do_chores, unless_at_rest(lambda: 1))
         self._learning = loop("learn about new jobs", self._learn, _IDLE_S)
-        self._arming = loop("arm", lease.introduce, lambda: _IDLE_S if lease.introduced else max(1, renew_s()))
+        self._arming = loop("arm", self._arm, lambda: _IDLE_S if lease.introduced else max(1, renew_s()))
         self._restless = (self._calling, self._listening, self._chores)
 
     def start(self) -> "GuardLoops":
@@ -43,17 +43,27 @@ class GuardLoops:
         return self
 
     def _look(self) -> float:
-        next_s = self._guard.look()
+        try:
+            return self._guard.look()
+        finally:  # a look that fails must not leave the others asleep, or have the watchdog reset the host
+            self._wake_others()
+            self._after_look()
+
+    def _wake_others(self) -> None:
         was_at_rest, self._at_rest = self._at_rest, self._guard.is_at_rest()
-        if was_at_rest and not self._at_rest:
+        old_pace, self._pace = self._pace, self._guard.lease.pace
+        if not self._at_rest and (was_at_rest or self._pace != old_pace):
             for loop in self._restless:
                 loop.wake()
         if self._guard.has_chores():
             self._chores.wake()
         if self._guard.tracker.has_questions():
             self._learning.wake()
-        self._after_look()
-        return next_s
+
+    def _arm(self) -> None:
+        self._guard.lease.introduce()
+        if self._guard.lease.is_outdated():
+            self.renewing.wake()
 
     def _renew(self) -> float:
         try:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from .. import audit
 from ..errors import KeysRefused, Refused
-from ..policy.records import HostRecord, Pace, Terms, Verdict, Waits
+from ..policy.records import HostRecord, Pace, Stage, Terms, Verdict, Waits
 from ..policy.timing import Limits, call_interval_s, next_waits
 from ..scheduler import Worker
 from .fence import Fence
@@ -84,7 +84,7 @@ class Lease:
         with self._lock:
             if self._fence.works and not (self._notes.address or self._renewed_s or self._observe):
                 # etcd may still hold the terms of the last boot, and the watcher would go by those.
-                self._notes.promises.append(Waits(self._limits.min_wait_s))
+                self._notes.promises.append(Waits(self._limits.at(self.pace).min_wait_s))
                 self._notes.clock = self._notes.clock.confirmed(sent_s)
             self._notes.address, self.introduced = address, not self._watcher.unprobed
             self._notes.unprobed = self._watcher.unprobed
@@ -121,13 +121,15 @@ class Lease:
                 self._notes.pace = terms.pace
         if not held:
             audit.record("leased", f"{host} holds its lease")
-        if terms.pace != self._ordered or terms.serial != self._notes.switch.serial:
+        if terms.pace != self._ordered or self.is_outdated():
             return 0
+        if any(verdict.stage is Stage.DROPPED for verdict in record.verdicts):
+            return Pace().renew_s  # it is about to be cleared, and freezes new starts until we hear so
         # Each at a phase of its own, or guards that an outage has brought into step would stay so.
         return terms.pace.renew_s - (self._now() + self._phase_s) % terms.pace.renew_s
 
     def is_outdated(self) -> bool:
-        """Whether what has been learnt of the jobs changes the terms."""
+        """Whether the terms have changed. False during a write, after which `renew` asks again."""
         with self._lock:
             published = self._record.terms if self._record else None
             return published is not None and self._draft_terms(published) != published
