@@ -1,0 +1,118 @@
+"""How a failed call is classed. A guard takes Refused as proof that no watcher runs, so nothing else may be one."""
+
+import select
+import socket
+import threading
+from contextlib import closing, suppress
+
+import pytest
+
+from mulligan.common.authority import issue_missing_keys
+from mulligan.common.config_file import load_setup
+from mulligan.common.errors import KeysRefused, NoAnswer, Refused, Silent
+from mulligan.common.failover import endpoint_server
+from mulligan.common.failover.https import Server
+from mulligan.common.keys import Keys
+
+PATIENCE_S = 30
+
+
+class Endpoint(endpoint_server.EndpointServer):
+    def __init__(self, keys):
+        super().__init__("127.0.0.1", 0, keys.server_context("localhost"))
+        self.keys, self.connections, self.ended = keys, [], threading.Event()
+        self.routes = {
+            "/echo": lambda request, _: request.host,
+            "/hang": lambda *_: self.ended.wait(),
+            "/crash": lambda *_: self.hang_up(),
+        }
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def finish_request(self, request, client_address):
+        self.connections.append(request.dup())
+        super().finish_request(request, client_address)
+
+    def client(self, context=None):
+        return Server(f"https://localhost:{self.server_address[1]}", context or self.keys.client_context(), PATIENCE_S)
+
+    def hang_up(self):
+        for connection in list(self.connections):
+            with suppress(OSError), closing(connection):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def end(self):
+        self.ended.set()
+        self.shutdown()
+        self.server_close()
+        self.hang_up()
+
+
+def make_keys(folder):
+    folder.mkdir()
+    (folder / "mulligan.yaml").write_text("scheduler: slurm\ncontroller: localhost\n")
+    issue_missing_keys(setup := load_setup(folder))
+    return Keys.of(setup)
+
+
+@pytest.fixture
+def endpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint_server, "_HANDSHAKE_S", PATIENCE_S)
+    endpoint = Endpoint(make_keys(tmp_path / "ours"))
+    yield endpoint
+    endpoint.end()
+
+
+@pytest.fixture
+def client(endpoint):
+    """With a connection open."""
+    client = endpoint.client()
+    echo(client)
+    yield client
+    for connection in client._idle:
+        connection.close()
+
+
+def echo(client):
+    return client.post("/echo", {"host": "node1"})
+
+
+def wait_for_the_close(client):
+    waiting = select.poll()
+    waiting.register(client._idle[0].sock, select.POLLIN)
+    assert waiting.poll(1000 * PATIENCE_S)
+
+
+def test_a_connection_is_reused_until_the_server_closes_it(endpoint, client):
+    assert (echo(client), len(endpoint.connections)) == (b'"node1"', 1)
+    endpoint.hang_up()
+    wait_for_the_close(client)
+    assert (echo(client), len(endpoint.connections)) == (b'"node1"', 2)
+
+
+def test_the_first_call_after_a_server_has_ended_is_refused(endpoint, client):
+    endpoint.end()
+    wait_for_the_close(client)
+    with pytest.raises(Refused):
+        echo(client)
+
+
+def test_a_server_that_hangs_up_on_a_call_has_not_refused_it(client):
+    with pytest.raises(NoAnswer) as caught:
+        client.post("/crash", {})
+    assert type(caught.value) is NoAnswer
+
+
+def test_a_late_answer_is_silence_and_is_not_taken_for_the_next_calls(endpoint, client):
+    with pytest.raises(Silent):
+        client.post("/hang", {}, timeout_s=0.05)
+    endpoint.ended.set()
+    assert echo(client) == b'"node1"'
+
+
+@pytest.mark.parametrize("trusts_the_server", [False, True])
+def test_another_clusters_key_is_refused_as_a_key(endpoint, tmp_path, trusts_the_server):
+    context = make_keys(tmp_path / "theirs").client_context()
+    if trusts_the_server:
+        context.load_verify_locations(endpoint.keys.authority)
+    with pytest.raises(KeysRefused):
+        echo(endpoint.client(context))
