@@ -43,7 +43,8 @@ def member_command(setup: Setup, name: str) -> list[str]:
         "election-timeout": 500,
         "heartbeat-interval": 100,
         "pre-vote": "true",
-        "auto-compaction-retention": "5m",
+        # No one reads old revisions, and thousands of guards that rewrite their terms would fill the quota with them.
+        "auto-compaction-retention": "1m",
         "snapshot-count": 10000,
         "logger": "zap",
         "log-level": "error",
