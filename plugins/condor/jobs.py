@@ -19,7 +19,7 @@ from ..common.scheduler import Diary
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN
 from .queue_log import open_log, untouched
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
-from .tools import number, query, quote, setting
+from .tools import condor_q, number, one_of, query, quote, setting
 
 _COLUMNS = {
     "job": 'strcat(ClusterId, ".", ProcId)',
@@ -187,7 +187,7 @@ class CondorJobs:
         return host if is_host else name + host * name.endswith("@") if "@" in name else f"{name}@{host}"
 
     def _views(self, ids: Sequence[str]) -> list[JobView]:
-        rows = query(self._door, ["condor_q", "-allusers", *ids], list(_COLUMNS.values()))
+        rows = query(self._door, condor_q(one_of(ids)), list(_COLUMNS.values()))
         return [_view({name: value for name, value in zip(_COLUMNS, row, strict=True) if value}) for row in rows]
 
 

@@ -41,9 +41,9 @@ class CondorQueue:
 
     def look(self, host: str) -> Scene:
         runs = self._runs.on(host)
-        shadows = _shadows() if runs else {}
+        shadows = _shadows(runs)
         lost = "its shadow began with another job"  # it did so before mulligan set SHADOW_WORKLIFE
-        return Scene(tuple(run if run.pinned or run.label in shadows else replace(run, pinned=lost) for run in runs))
+        return Scene(tuple(run if run.pinned or run in shadows else replace(run, pinned=lost) for run in runs))
 
     def out_of_touch(self) -> dict[str, list[Run]]:
         lost = defaultdict(list)
@@ -56,11 +56,10 @@ class CondorQueue:
 
     def drop(self, verdict: Verdict, scene: Scene) -> None:
         """Vacating or holding the job would leave its shadow to sleep out the lease."""
-        shadows = _shadows()
-        if not (doomed := {run: shadows[run.label] for run in verdict.still_running(scene) if run.label in shadows}):
+        if not (shadows := _shadows(verdict.still_running(scene))):
             return
-        pids = list(doomed.values())
-        what, why = f"SIGKILL to shadow {', '.join(map(str, pids))}", f"move {show_jobs(tuple(doomed))}"
+        pids = list(shadows.values())
+        what, why = f"SIGKILL to shadow {', '.join(map(str, pids))}", f"move {show_jobs(tuple(shadows))}"
         self._door.act(what, why, lambda: [*map(kill, pids)])
         self._bar.lift_pacing()
         # Any sooner, and the schedd would tell the negotiator that it has no such idle job.
@@ -73,7 +72,7 @@ class CondorQueue:
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         if time.monotonic() - self._rescheduled_s < _RESCHEDULE_S:
             return False
-        idle = condor_q(f"{one_of([run.label for run in verdict.runs])} && JobStatus == 1")
+        idle = condor_q(f"{one_of(run.label for run in verdict.runs)} && JobStatus == 1")
         if not query(self._door, [*idle, "-limit", "1"], ["ProcId"]):
             return True
         self._reschedule(verdict)
@@ -97,12 +96,14 @@ def _are_reaped(pids: Sequence[int]) -> bool:
     return True
 
 
-def _shadows() -> dict[str, int]:
-    """Process ids by job. The job's ad has none, but a shadow's first argument is its job."""
+def _shadows(runs: Sequence[Run]) -> dict[Run, int]:
+    """Their process ids. The job's ad has none, but a shadow's first argument is its job."""
+    if not runs:
+        return {}
     table = ProcessTable()
-    pids = defaultdict(list)
+    by_label = defaultdict(list)
     for schedd in table.daemons("condor_schedd"):
         for child in (table.by_pid[pid] for pid in table.children[schedd.pid]):
-            if child.is_daemon("condor_shadow"):
-                pids[next((word for word in child.arguments[1:] if word[:1].isdigit()), "")].append(child.pid)
-    return {label: found[0] for label, found in pids.items() if len(found) == 1}
+            by_label[next((word for word in child.arguments[1:] if word[:1].isdigit()), "")].append(child)
+    found = {run: [child.pid for child in by_label[run.label] if child.is_daemon("condor_shadow")] for run in runs}
+    return {run: pids[0] for run, pids in found.items() if len(pids) == 1}

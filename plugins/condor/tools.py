@@ -1,8 +1,7 @@
 """Reads HTCondor through its own commands: they match its version and its security, and can be given a deadline."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..common.door import Door
 from ..common.marked_rows import new_mark, parse_rows
@@ -29,13 +28,18 @@ def condor_q(constraint: str) -> list[str]:
     return ["condor_q", "-allusers", "-constraint", constraint]
 
 
-def one_of(labels: Sequence[str]) -> str:
-    """True of the jobs with these `cluster.proc` ids. A job of another cluster costs a scan one comparison."""
-    procs = defaultdict(list)
-    for cluster, _, proc in (label.partition(".") for label in labels):
-        procs[number(cluster)].append(str(number(proc, -1)))
-    tests = (f"ClusterId == {cluster} && member(ProcId, {{{', '.join(ids)}}})" for cluster, ids in procs.items())
-    return f"({' || '.join(tests) or 'false'})"
+def one_of(ids: Iterable[str]) -> str:
+    """True of these jobs, or else of these clusters. It halves them, as the schedd tries it on every job it has."""
+    pairs = sorted({(number(cluster), number(proc, -1)) for cluster, _, proc in (id.partition(".") for id in ids)})
+    return _halving(pairs) if pairs else "false"
+
+
+def _halving(pairs: Sequence[tuple[int, int]]) -> str:
+    cluster, proc = pairs[middle := len(pairs) // 2]
+    if not middle:
+        return f"(ClusterId == {cluster} && ProcId == {proc})" if proc >= 0 else f"(ClusterId == {cluster})"
+    before = f"ClusterId < {cluster} || ClusterId == {cluster} && ProcId < {proc}"
+    return f"({before} ? {_halving(pairs[:middle])} : {_halving(pairs[middle:])})"
 
 
 def setting(door: Door, name: str, *daemon: str) -> str:

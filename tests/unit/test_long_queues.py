@@ -2,6 +2,7 @@
 
 import re
 
+import classad2
 import pytest
 
 from mulligan.common.door import Door
@@ -9,6 +10,7 @@ from mulligan.common.errors import NoAnswer
 from mulligan.condor.jobs import CondorJobs
 from mulligan.condor.queue_log import QueueLog, open_log
 from mulligan.condor.runs import Runs
+from mulligan.condor.tools import one_of
 from mulligan.slurm.controller import JOB_FIELDS, Controller
 from mulligan.slurm.occupants import jobs_on
 from mulligan.slurm.queue import priority_to_be_next
@@ -109,6 +111,14 @@ def test_a_retained_job_is_read_again_only_once_it_has_changed(schedd):
     schedd.rows.clear()
     schedd.write("102 7.0\n")
     assert jobs.states(["7.0"]) == {}
+
+
+@pytest.mark.parametrize("ids", [[], ["2.1"], ["10.0", "2.3", "2.0", "9.2", "2.3", "3.1"], ["2"], ["10", "1", "3"]])
+def test_a_list_of_ids_matches_exactly_those(ids):
+    ads = [classad2.ClassAd({"ClusterId": cluster, "ProcId": proc}) for cluster in range(12) for proc in range(5)]
+    for ad in ads:
+        wanted = f"{ad['ClusterId']}.{ad['ProcId']}" in ids or str(ad["ClusterId"]) in ids
+        assert classad2.ExprTree(one_of(ids)).eval(ad) is wanted
 
 
 def test_half_a_line_waits_for_its_other_half(schedd):
