@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import click
 
+from mulligan.common.failover.cgroups import V2
 from mulligan.drill.cluster import Cluster
 from mulligan.drill.image import ensure_image
 from mulligan.drill.lab import Host, wait_for
@@ -87,7 +88,16 @@ class Condor:
 
     def start(self, name: str, count: int, prepared: list[str]) -> list[str]:
         """The schedd offers the negotiator only an owner's first 10,000 jobs."""
-        return [self._submit(f"arguments = {name}\npriority = 1\nqueue {count}").partition(".")[0]]
+        cluster = self._submit(f"arguments = {name}\npriority = 1\nqueue {count}").partition(".")[0]
+
+        def is_matched() -> bool:
+            """In a long queue, the schedd can leave a new job out of a negotiation, and the next is a minute later."""
+            self.head.run("condor_reschedule")
+            time.sleep(1)
+            return "2" in self.head.run("/usr/bin/condor_q", cluster, "-af", "JobStatus")
+
+        wait_for(is_matched, f"a match for {name}", 180)
+        return [cluster]
 
     def remove(self, jobs: Sequence[str]) -> None:
         self.head.run("condor_rm", *jobs)
@@ -117,12 +127,13 @@ TOOLS = {"slurm": Slurm, "condor": Condor}
 
 
 class Recovery(NamedTuple):
-    """Seconds from the power loss, and reads of the whole queue."""
+    """Seconds from the power loss, reads of the whole queue, and the CPU time of the controller and the new worker."""
 
     requeued: float
     first: float
     last: float
     reads: float
+    cpu_s: float
 
 
 class Trial:
@@ -141,14 +152,17 @@ class Trial:
         self.batches[name] = self.tools.start(name, count, self.batches[name])
         return self.starts(name, count)
 
-    def start_on_stock(self) -> float:
-        spare = self.cluster.workers[1]
+    def start_on_stock(self) -> tuple[float, float]:
+        """The seconds from the first start to the last, and the CPU time."""
+        worker, spare = self.cluster.workers
         self.tools.close(spare)
         self.prepare("stock", FULL)
+        idle_s = self.cpu_s(worker)
         first, *_, last = self.start("stock", FULL)
+        cpu_s = self.cpu_s(worker) - idle_s
         self.tools.remove(self.batches["stock"])
         self.tools.reopen(spare)
-        return last - first
+        return last - first, cpu_s
 
     def starts(self, name: str, count: int) -> list[float]:
         def lines() -> list[float] | None:
@@ -167,11 +181,12 @@ class Trial:
         wait_for(lambda: spare.name in self.cluster.workers_in_service(), "the spare to take jobs", every_s=0.5)
         time.sleep(self.tools.settle_s + self.dice.uniform(0, 1))  # a random point in every timer's cycle
         before, fault = self.reads(), worker.power_off()
+        idle_s = self.cpu_s(spare)
         again = self.starts(name, 2 * count)[count:]
-        reads = self.reads() - before
+        reads, cpu_s = self.reads() - before, self.cpu_s(spare) - idle_s
         requeued = wait_for(lambda: self.time_of("requeued", fault), "the record of the requeue")
         self.tools.remove(self.batches[name])
-        return Recovery(requeued - fault, again[0] - fault, again[-1] - fault, reads)
+        return Recovery(requeued - fault, again[0] - fault, again[-1] - fault, reads, cpu_s)
 
     def rest(self) -> int:
         """The reads of the whole queue while one job runs, and one worker is off."""
@@ -185,6 +200,10 @@ class Trial:
 
     def time_of(self, kind: str, since: float) -> float:
         return max((e.time for e in self.cluster.events() if e.kind == kind and e.time > since), default=0)
+
+    def cpu_s(self, worker: Host) -> float:
+        stats = (self.cluster.lab.cgroups[V2] / host.name / "cpu.stat" for host in (self.head, worker))
+        return sum(int(file.read_text().split()[1]) for file in stats) / 1e6
 
     def reads(self) -> int:
         return sum(self.tools.reads_the_queue(" ".join(line)) for line in self.lines("queries"))
@@ -219,7 +238,7 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
     samples: dict[str, list[Recovery]] = defaultdict(list)
     with CLUSTERS[scheduler](image, workers=2, cpus=FULL, extra=TOOLS[scheduler].extra) as cluster:
         trial = Trial(cluster)
-        stock_s = trial.start_on_stock()
+        stock_s, stock_cpu_s = trial.start_on_stock()
         cluster.install("failover:\n  flap_wait: 0s")
         plan = [*(["one", "full"] * runs), *(["long"] * runs)]
         counts = {f"{kind}-{at}": FULL if kind == "full" else 1 for at, kind in enumerate(plan)}
@@ -244,6 +263,7 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
         f"**Against one job (limit {LIMIT})**": f"**{full.last / one.last:.2f}**",
         f"Stock, from the first to the last of {FULL} starts on an idle worker": f"{stock_s:.2f} s",
         "Against one job, with that taken off": f"{(full.last - stock_s) / one.last:.2f}",
+        f"CPU time for the {FULL}, on stock and in the recovery": f"{stock_cpu_s:.1f} s, {full.cpu_s:.1f} s",
         "Separate idle jobs in the long queue": f"{queued:,}",
         "One job, long queue: it is requeued": f"{long.requeued:.2f} s",
         "It runs again, ahead of them": f"{long.last:.2f} s",
