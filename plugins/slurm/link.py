@@ -68,8 +68,7 @@ class SlurmLink:
         stranded = os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder)
         stranded_as = read_text(f"{holder}/{_NUMBER}")
         if stranded and (not stranded_as.isdigit() or int(stranded_as) > saving.last_copy(self._folder)):
-            os.chmod(holder, 0o700)  # the files that could not be saved, and no run has saved any since
-            self._seat.has_unsaved_files = True
+            self._seat.has_unsaved_files = True  # the only copy, so it stays marked until it is saved or discarded
         elif retain_dir and self._last.attempt > 1 and not os.path.isdir(retain_dir):
             raise OSError(f"{retain_dir} is missing")
         else:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mulligan.drill.lab import wait_for
-from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, saved_files
+from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, leftover_scratch, saved_files
 
 KEEP = 'echo "run $MULLIGAN_ATTEMPT"; touch "$MULLIGAN_SCRATCH/$MULLIGAN_ATTEMPT"; '
 
@@ -95,3 +95,22 @@ def test_a_save_that_slurm_cuts_short_leaves_the_job_held_and_its_owner_told(boo
         task.wait_until_retained(runs) if runs == 2 else task.wait_for_run(runs)
     assert (task.result(), task.runs[2][1:]) == (0, [first, "2"])
     wait_for(lambda: not saved_files(cluster), "the files to go")
+
+
+@pytest.mark.thorough
+def test_files_that_could_not_be_saved_outlast_a_preemption_of_their_next_run(boot):
+    cluster = boot_for_policies(boot, "slurm", jobs="retain_size: 1kB", workers=1)
+    body = 'head -c 100000 /dev/zero >"$MULLIGAN_SCRATCH/work"; [ $MULLIGAN_ATTEMPT = 2 ] && pause'
+    task = Task(cluster, body, "error_policy=retain")
+    task.wait_until_retained()
+    task.mulligan("resume")
+    task.wait_for_run(2)
+    cluster.head.run("scontrol", "requeue", task.id)
+    wait_for(lambda: task.explain()["state"] == "queued", "the requeue", every_s=1)
+    time.sleep(3)  # Slurm refuses a launch in the second of its requeue
+    cluster.head.run("scontrol", "update", f"jobid={task.id}", "starttime=now")
+    task.wait_for_run(3)
+    assert task.runs[2] == ["2", "n1", "work"]
+    task.go()
+    assert task.result() == 0
+    wait_for(lambda: not leftover_scratch(cluster), "the scratch to go")
