@@ -25,7 +25,7 @@ from .store import Store
 UNGUARDED_RETURN_S = 60
 """A host that answers for this long, with no guard to clear it, is the scheduler's again."""
 _HASTEN_FOR_S = 300
-_FRESH_S = 0.1
+_FRESH_S = 0.25
 _REGISTER_S = 3
 """The scheduler reacts to a reboot only when the host's daemon has registered."""
 
@@ -68,7 +68,7 @@ class FollowUp:
 
     def step(self, name: str, leading: bool) -> float:
         """Returns the seconds until the next step."""
-        intent, (judged, judged_s) = self._roster.intent(name), self._judged.pop(name, (Scene(()), -NEVER))
+        intent = self._roster.intent(name)
         if not (intent or self._roster.verdicts(name) or self._roster.record(name).verdicts):
             return NEVER
         if intent and self._store.decide(*intent):
@@ -80,21 +80,27 @@ class FollowUp:
         if self._is_paused():
             return self._withdraw_holds(name, record)
         pending = [verdict for verdict in record.verdicts if verdict.stage in (Stage.HELD, Stage.DECIDED)]
-        just_judged = intent and [v.id for v in pending] == [intent[0].id] and self._now() < judged_s + _FRESH_S
-        scene = self._queue.look(name) if pending and not just_judged else judged
+        judged = self._fresh_scene(name) if intent and [v.id for v in pending] == [intent[0].id] else None
+        self._judged.pop(name, None)
+        scene = (judged or self._queue.look(name)) if pending else Scene(())
         steps_s = [self._drop(v, scene) if v in pending else self._hasten(v) for v in record.verdicts]
         again_s = min(steps_s, default=NEVER)
         return self._take_back(name, record) if record.verdicts and again_s == NEVER else again_s
 
     def look(self, name: str) -> Scene:
-        """To judge a host by. If a verdict follows at once, its requeue needs no look of its own."""
-        self._judged[name] = (scene := self._queue.look(name), self._now())
+        """To judge a host by. In a long queue a look is slow, so one also serves the steps that follow it at once."""
+        if not (scene := self._fresh_scene(name)):
+            self._judged[name] = (scene := self._queue.look(name), self._now())
         return scene
 
     def keep_away(self) -> None:
         """Tell the scheduler which hosts to send nothing to. Doing it during the wait saves a second after it."""
         out = {v.host for v in self._roster.verdicts() if v.forced and not self._progress_of(v).readmitted}
         self._queue.keep_away(out if self._is_paused() else out.union(self._roster.silent_hosts()))
+
+    def _fresh_scene(self, name: str) -> Scene | None:
+        scene, seen_s = self._judged.get(name, (None, -NEVER))
+        return scene if self._now() < seen_s + _FRESH_S else None
 
     def _withdraw_holds(self, name: str, record: HostRecord) -> float:
         """All that a pause leaves to do. It changes nothing in the scheduler, and can only thaw a job."""
