@@ -38,6 +38,7 @@ def run_checks(scheduler, payload, *arguments, boots=1):
     install_package(payload / "root")
     shutil.copytree(Path(__file__).with_name("guest"), payload / "root/opt/guest")
     shutil.copytree(Path(__file__).parents[2] / "packaging/systemd", payload / "root/etc/systemd/system")
+    shutil.copytree(Path(__file__).parents[2] / "packaging", payload / "root/opt/packaging")
     script = _RUN.format(path=ENVIRONMENT["PATH"], scheduler=scheduler, venv=VENV, arguments=shlex.join(arguments))
     (payload / "run.sh").write_text(script)
     with suppress(subprocess.TimeoutExpired):

@@ -5,8 +5,11 @@ import time
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from .checks import events, eventually
 from .clusters import SlurmController
+from .leaving import UNITS, assert_uninstall_leaves_no_unit_and_harms_no_job, deb_steps, rpm_steps, states
 from .reboot import assert_stopped_cleanly_before, rebooting
 
 CLUSTERS = {
@@ -74,3 +77,22 @@ def test_a_reboot_stops_the_service_in_order_and_harms_no_job(cluster):
 def test_after_the_reboot_it_is_armed_and_has_its_history(cluster):
     cluster.wait_until_armed()
     assert [run["blame"] for run in explain(cluster, FIRST_JOB)["attempts"]] == ["host", None]
+
+
+@pytest.mark.parametrize("steps", [deb_steps, rpm_steps])
+def test_after_the_reboot_a_package_stops_the_service_when_removed_and_not_when_upgraded(cluster, steps, tmp_path):
+    machine, (upgrade, remove) = cluster.machine, steps(tmp_path)
+    machine.run("systemctl", "enable", "--now", "mulligan-metrics.timer")
+    pid = machine.unit("mulligan", "MainPID")
+    assert "mulligan install" in machine.run("sh", "-ec", upgrade)
+    assert [states(machine, unit) for unit in UNITS] == [("active", "enabled")] * 2
+    assert machine.unit("mulligan", "MainPID") == pid
+    machine.run("sh", "-ec", remove)
+    assert [states(machine, unit) for unit in UNITS] == [("inactive", "disabled")] * 2
+    machine.run("mulligan", "install")
+    assert states(machine, "mulligan") == ("active", "enabled")
+    cluster.wait_until_armed()
+
+
+def test_after_the_reboot_uninstall_takes_the_unit_away(cluster):
+    assert_uninstall_leaves_no_unit_and_harms_no_job(cluster)

@@ -12,6 +12,7 @@ from mulligan.drill.jobs import Job
 from .checks import events, eventually
 from .clusters import Slurm
 from .copies import Copy, submit
+from .leaving import assert_uninstall_leaves_no_unit_and_harms_no_job
 from .reboot import assert_stopped_cleanly_before, rebooting
 
 
@@ -120,3 +121,8 @@ def test_after_the_reboot_it_is_armed_and_the_jobs_run_again(cluster):
         (story,) = json.loads(cluster.head.run("mulligan", "explain", id, "--json"))["jobs"]
         assert [(run["attempt"], run["blame"]) for run in story["attempts"]] == [(1, "host"), (1, None)]
     assert not events(cluster, "disabled", 0)
+
+
+def test_after_the_reboot_uninstall_takes_the_unit_away_and_disarms_the_watchdog(cluster):
+    assert_uninstall_leaves_no_unit_and_harms_no_job(cluster)
+    assert WATCHDOG.read_text() == "inactive\n"
