@@ -102,6 +102,15 @@ def make_a_slurm_site(cluster):
         host.write(CONF, f"include /etc/slurm/first.conf\n{stock}{SLURM_LINES}")
 
     cluster.each(cluster.hosts.values(), make)
+    load_conf(cluster)
+
+
+def load_conf(cluster):
+    """22.05 looks for a PrologSlurmctld, and for configless mode, only when it starts."""
+    if "22.05" in cluster.head.run("scontrol", "--version"):
+        cluster.head.run("scontrol", "shutdown", "slurmctld")
+        wait_for(lambda: not cluster.head.processes("slurmctld"), "slurmctld to stop")
+        cluster.start_scheduler(cluster.head)
     cluster.head.run("scontrol", "reconfigure")
 
 

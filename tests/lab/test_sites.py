@@ -138,7 +138,7 @@ def make_configless(cluster):
             process.terminate()
         wait_for(lambda worker=worker: not worker.processes("slurmd"), "slurmd to stop")
         worker.run("rm", "-r", "/etc/slurm")
-    head.run("scontrol", "reconfigure")
+    sites.load_conf(cluster)
     for worker in cluster.workers:
         worker.start("slurmd", "slurmd", "-D", "--conf-server=head")
 
