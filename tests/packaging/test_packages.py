@@ -35,6 +35,28 @@ rpm --erase mulligan
 test ! -e /usr/lib/mulligan
 ls /etc/mulligan/mulligan.yaml /etc/mulligan/keys/ca.key /var/lib/mulligan/state
 """
+# dnf checks what a package requires, so another one stands for Debian's Python and shell.
+DNF_LIFE = """
+cat >/run/debian.spec <<END
+Name: debian
+Version: 1
+Release: 1
+Summary: What this machine has
+License: none
+Provides: /bin/sh $(realpath /usr/bin/python3)
+%description
+%files
+END
+rpmbuild -bb --quiet --define '_rpmdir /run' /run/debian.spec
+dnf="dnf --assumeyes --releasever=1 --setopt=reposdir=/run/none"
+if $dnf install /run/mulligan.rpm; then exit 1; fi
+$dnf install /run/*/debian-1-1.*.rpm /run/mulligan.rpm
+mulligan run -- true
+$dnf reinstall /run/mulligan.rpm 2>&1 | grep 'mulligan install'
+$dnf remove mulligan
+test ! -e /usr/lib/mulligan
+ls /etc/mulligan/mulligan.yaml /var/lib/mulligan/state
+"""
 
 
 def digests(host, *folders):
@@ -68,6 +90,7 @@ def test_the_deb_serves_a_cluster_and_leaves_its_files_alone(boot, deb):
 def test_the_rpm_installs_runs_and_leaves_config_and_state_behind(tmp_path):
     package = build("rpm", tmp_path / "output")
     (tmp_path / "copy").mkdir()
-    argv = ["unshare", "--mount", "--net", "sh", "-ec", IN_A_COPY, "sh", tmp_path / "copy", package, RPM_LIFE]
+    life = RPM_LIFE + (DNF_LIFE if shutil.which("dnf") else "")
+    argv = ["unshare", "--mount", "--net", "sh", "-ec", IN_A_COPY, "sh", tmp_path / "copy", package, life]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
