@@ -34,7 +34,8 @@ def test_an_install_that_fails_or_is_stopped_leaves_the_site_as_it_was(boot, sch
     assert head.attempt("mulligan", "install").returncode
     assert "did not finish" in head.run("mulligan", "install")
     live = {"slurm": "scontrol show config", "condor": "condor_config_val -schedd JOB_TRANSFORM_NAMES"}[scheduler]
-    wait_for(lambda: "mulligan" in head.attempt(*live.split()).stdout.lower(), "the daemon to have our settings")
+    ours = {"slurm": "/bin/tru[e+]", "condor": "Mulligan"}[scheduler]
+    wait_for(lambda: ours in head.attempt(*live.split()).stdout, "the daemon to have our settings")
     head.run("mulligan", "uninstall")
     assert site_files(head, scheduler) == before
 
