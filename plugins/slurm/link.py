@@ -29,8 +29,6 @@ _AWAY = re.compile("Unable to contact|timed out|Zero Bytes|missing socket|standb
 """From slurm_errno.c. Slurm's commands exit alike for an outage and a refusal, and any other text ends the wait."""
 _PATIENCE_S = 3600
 """While slurmctld is away the job could not end anyway: its slurmstepd waits too."""
-_NOTICED_S = 3
-"""By then the watcher has seen a lease expire, and has probed its host."""
 _STEPS_GONE_S = 60
 _NUMBER = "number"
 """Holds the number that the scratch would have had as a saved copy."""
@@ -87,9 +85,11 @@ class SlurmLink:
         variables = self._seat.environment.items()
         nodes = ",".join(value for name, value in variables if name.startswith("SLURM_JOB_NODELIST"))
         with suppress(OSError, NoAnswer):
-            for wait_s in (0, _NOTICED_S) if nodes != self._seat.host else ():
+            wait_s = 0
+            for _ in range(2 if nodes != self._seat.host else 0):
                 time.sleep(wait_s)
-                ago_s = ask(ask="unreachable", job=self._seat.label)
+                answer = ask(ask="unreachable", job=self._seat.label)
+                ago_s, wait_s = answer["ago_s"], answer["noticed_within_s"]
                 if lately := {host for host, seconds in ago_s.items() if time.time() - seconds >= since_s}:
                     ours = self._door.read(["scontrol", "show", "hostnames", nodes]).split()
                     if lost := lately.intersection(ours):

@@ -143,6 +143,12 @@ class Roster:
             ago_s = {name: self._now() - host.unanswered_s for name, host in self._hosts.items()}
         return {name: seconds for name, seconds in ago_s.items() if seconds < within_s}
 
+    def noticed_within_s(self) -> float:
+        """By this long after a fault its host's lease has expired, and it has been probed."""
+        with self._lock:
+            leases_s = [host.record.terms.pace.lease_s for host in self._hosts.values() if host.record.terms]
+        return max(leases_s, default=0) + 1
+
     def silent_hosts(self) -> list[str]:
         """Those that have missed a probe too."""
         with self._lock:

@@ -170,6 +170,10 @@ def _start_failover(
         board.adopt(request.switch, release=True)
         return acknowledge(request, address)
 
+    def tell_unreachable(*_: object) -> dict[str, object]:
+        ago_s = {} if board.is_paused() else roster.lately_unreachable(_LATELY_S)
+        return {"ago_s": ago_s, "noticed_within_s": roster.noticed_within_s()}
+
     def declare_lost(request: Request, _: str) -> str:
         wanted = request.host.lower()
         known = (host for host in roster.names() if wanted in (host.lower(), host.lower().partition(".")[0]))
@@ -190,7 +194,7 @@ def _start_failover(
     return {
         "/acknowledge": acknowledge,
         "/release": release,
-        "/unreachable": lambda *_: {} if board.is_paused() else roster.lately_unreachable(_LATELY_S),
+        "/unreachable": tell_unreachable,
         "/lost": declare_lost,
         "/introduce": _introduce,
         "/health": lambda *_: Health(config.observe, pulsing.trouble.text, holding.trouble.text, board.pause_note),
