@@ -13,20 +13,20 @@ from pathlib import Path
 
 import click
 
+from mulligan.common.alert_settings import Alerts, Email
 from mulligan.common.alerts.alert import Alert
 from mulligan.common.alerts.office import Office
 from mulligan.common.alerts.raising import Spooler
-from mulligan.common.alerts.settings import Alerts, Email
 from mulligan.common.blame.bench import Bench
 from mulligan.common.blame.ledger import Ledger
 from mulligan.common.blame.onlooker import Finished, Onlooker
 from mulligan.common.blame.petitions import Petitions
 from mulligan.common.blame.warden import Warden
+from mulligan.common.calls.reports import Report
 from mulligan.common.config import Config, Hosts
-from mulligan.common.failover.notebook import Notebook
 from mulligan.common.failover.observer import Observer
 from mulligan.common.failover.sightings import Sightings
-from mulligan.common.history.records import Report
+from mulligan.common.notebook import Notebook
 from mulligan.common.policy.blame import DISABLED, Strike
 from mulligan.common.scheduler import End
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
+from mulligan.common.calls.reports import Receipt
 from mulligan.common.history.pace import BATCH_S, routine_wait_s
-from mulligan.common.history.records import Receipt
 from mulligan.drill.cluster import Cluster
 from mulligan.drill.image import VENV, ensure_image
 from mulligan.drill.lab import Host, wait_for

@@ -52,7 +52,7 @@ STEPS = {"lease-lost": "The lease is gone", "verdict": "The verdict", "requeued"
 TAKE_THE_LEAD = """
 import json, sys
 from mulligan.common.config_file import load_setup
-from mulligan.common.failover.https import Server
+from mulligan.common.https import Server
 from mulligan.common.failover.store import member_urls
 from mulligan.common.keys import etcd_context
 from mulligan.common.paths import CONFIG_DIR

@@ -12,18 +12,18 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from mulligan.common.calls.watchers import Watchers
 from mulligan.common.config_file import load_setup
 from mulligan.common.failover.agenda import Agenda
 from mulligan.common.failover.guard import Guard
 from mulligan.common.failover.guard_loops import GuardLoops
 from mulligan.common.failover.guard_notes import GuardNotes
-from mulligan.common.failover.loops import Timer, Trouble, seconds
-from mulligan.common.failover.processes import uptime_s
 from mulligan.common.failover.store import open_store
-from mulligan.common.failover.watchers import Watchers
+from mulligan.common.loops import Timer, Trouble, seconds
 from mulligan.common.paths import CONFIG_DIR
 from mulligan.common.policy.records import Run, Start
 from mulligan.common.policy.timing import QUICKEST
+from mulligan.common.processes import uptime_s
 
 HOST = socket.gethostname().partition(".")[0]
 STARTS_A_TURN = 6

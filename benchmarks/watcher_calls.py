@@ -9,7 +9,7 @@ SECONDS = 10
 CALLERS = """
 import sys, threading, time
 from mulligan.common.config_file import load_setup
-from mulligan.common.failover.endpoint import WatcherClient
+from mulligan.common.calls.endpoint import WatcherClient
 from mulligan.common.paths import CONFIG_DIR
 
 setup, end, counts = load_setup(CONFIG_DIR), time.monotonic() + int(sys.argv[1]), []

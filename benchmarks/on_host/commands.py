@@ -14,12 +14,12 @@ from contextlib import closing
 
 import msgspec
 
+from mulligan.common.calls.endpoint import WatcherClient
+from mulligan.common.calls.reports import Report
 from mulligan.common.config_file import load_setup
-from mulligan.common.failover.endpoint import WatcherClient
 from mulligan.common.failover.etcd import Etcd
 from mulligan.common.failover.sightings import SIGHTINGS_FILE, LostRun, Sightings
 from mulligan.common.failover.store import Store, member_urls
-from mulligan.common.history.records import Report
 from mulligan.common.history.store import History
 from mulligan.common.keys import etcd_context
 from mulligan.common.paths import CONFIG_DIR, LOG_DIR, STATE_DIR

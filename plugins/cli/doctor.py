@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from ..common.alerts.printable import printable
 from ..common.errors import MulliganError
+from ..common.printable import printable
 from .checks import Check, Level, check_cluster, check_farm
 from .host import open_host
 from .options import need_root

@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from ..common.door import Door
 from ..common.errors import MulliganError
-from ..common.failover.notebook import Notebook
 from ..common.files import replace_file
+from ..common.notebook import Notebook
 from ..common.paths import STATE_DIR
 
 Changes = Mapping[Path, bytes | None]

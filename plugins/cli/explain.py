@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from ..common.alerts.printable import printable
+from ..common.calls.reports import JobView, Kept, Report, Story
 from ..common.errors import MulliganError, NoAnswer
-from ..common.history.records import JobView, Kept, Report, Story
 from ..common.policy.attributes import POLICIES
 from ..common.policy.job_ids import family_of, task_ranges
+from ..common.printable import printable
 from .jobs import OwnJobs, print_json
 
 _REPORT_LAG_S, _ASK_AGAIN_S = 1, 0.2

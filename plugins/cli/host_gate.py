@@ -7,16 +7,16 @@ from pathlib import Path
 import click
 
 from ..common import audit
-from ..common.alerts.printable import printable
 from ..common.blame.by_hand import obey
-from ..common.blame.records import Order
+from ..common.calls.endpoint import Request
+from ..common.calls.hearings import Order
+from ..common.calls.watchers import Watchers
 from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.failover.endpoint import Request
-from ..common.failover.watchers import Watchers
 from ..common.policy.blame import BY_HAND
+from ..common.printable import printable
 from ..common.roles import is_this_host
 from .adapters import open_gate
 from .host import open_host

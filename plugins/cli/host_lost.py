@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from ..common.calls.watchers import Watchers
 from ..common.errors import MulliganError, NoAnswer
-from ..common.failover.watchers import Watchers
 from .host import open_host
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from ..common.alerts.printable import printable
+from ..common.calls.reports import JobView, Story
 from ..common.config_file import load_setup
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.history.records import JobView, Story
 from ..common.job_rules import snapshot_of
 from ..common.policy.attempts import refusal, settings_in_force
 from ..common.policy.attributes import read_settings, show_settings
 from ..common.policy.rules import rules_for
+from ..common.printable import printable
 from ..common.runner.clerk_client import ask
 from .adapters import open_jobs
 

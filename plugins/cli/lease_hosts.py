@@ -13,9 +13,9 @@ from ..common.config import Config, Setup
 from ..common.config_file import load_setup, parse_config
 from ..common.errors import MulliganError
 from ..common.failover.membership import Joining, joining_file, replace_member
-from ..common.failover.notebook import Notebook
 from ..common.files import replace_file
 from ..common.keys import Keys
+from ..common.notebook import Notebook
 
 
 def replace_lease_host(folder: Path, old: str, new: str) -> None:

@@ -11,11 +11,11 @@ from functools import lru_cache
 import click
 import msgspec
 
-from ..common.alerts.printable import printable
 from ..common.audit_trail import Entry, Sieve, Trail
 from ..common.durations import parse_duration
 from ..common.errors import MulliganError
 from ..common.paths import LOG_DIR
+from ..common.printable import printable
 
 _USUAL_LINES = 50
 _POLL_S = 0.25

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import click
 
-from ..common.alerts.printable import printable
+from ..common.calls.endpoint import WatcherClient
+from ..common.calls.switch import SWITCH_FILE, Switch, Switchboard, SwitchNotes
 from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.errors import KeysRefused, MulliganError, NoAnswer, Refused
-from ..common.failover.endpoint import WatcherClient
-from ..common.failover.notebook import Notebook
 from ..common.failover.store import Store, member_urls, open_store
-from ..common.failover.switch import SWITCH_FILE, Switch, Switchboard, SwitchNotes
 from ..common.keys import check_keys
+from ..common.notebook import Notebook
 from ..common.policy.records import Stage
+from ..common.printable import printable
 from ..common.roles import local_roles
 from .options import admin_name
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from ..common.alerts.printable import printable
+from ..common.calls.endpoint import Request, WatcherClient
 from ..common.config import Setup
 from ..common.config_file import load_setup
 from ..common.durations import show_duration
 from ..common.errors import MulliganError, NoAnswer
-from ..common.failover.endpoint import Request, WatcherClient
-from ..common.failover.notebook import Notebook
 from ..common.failover.sightings import SIGHTINGS_FILE, BadHost, LostRun, Sightings
 from ..common.keys import check_keys
+from ..common.notebook import Notebook
+from ..common.printable import printable
 from ..common.roles import local_roles
 
 _MOST_LINES = 20

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import click
 
-from ..common.alerts.printable import printable
+from ..common.calls.reports import Report
 from ..common.errors import MulliganError
-from ..common.history.records import Report
 from ..common.policy.attempts import Standing, settings_in_force
 from ..common.policy.attributes import ATTRIBUTES, read_settings
+from ..common.printable import printable
 from ..local.finding import all_runs, find_run
 from ..local.folder import runs_folder
 from ..local.main import carry_out

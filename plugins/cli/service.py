@@ -30,18 +30,18 @@ def _main(role: str, folder: str) -> None:
     setup, door = Setup(config, Path(folder)), Door(dry_run=config.observe)
     audit.start_recording(role, background=True)
     if role == "guard":
-        from ..common.failover.guard_service import run_guard
+        from ..common.services.guard_service import run_guard
 
         run_guard(setup, open_worker(config, door))
     elif role == "clerk":
-        from ..common.history.clerk_service import run_clerk
+        from ..common.services.clerk_service import run_clerk
 
         watched = config.self_disable and WORKER_MARK.exists()
         run_clerk(setup, open_jobs(config, door), open_gate(config, door) if watched else None)
     elif role == "alerts":
-        from ..common.alerts.checkup import Checkup
         from ..common.alerts.raising import SPOOL_DIR, start_spooling
-        from ..common.alerts.sender import run_sender
+        from ..common.services.checkup import Checkup
+        from ..common.services.sender_service import run_sender
 
         roles = local_roles(config, WORKER_MARK.exists())
         name, site = roles.controller or config.controller, open_site(config, door)
@@ -56,7 +56,7 @@ def _main(role: str, folder: str) -> None:
             run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), site.workers).examine)
     else:
         from ..common.alerts.raising import SPOOL_DIR, start_spooling
-        from ..common.failover.watcher_service import run_watcher
+        from ..common.services.watcher_service import run_watcher
 
         if config.alerts.enabled:
             start_spooling(SPOOL_DIR)

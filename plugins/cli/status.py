@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 import msgspec
 
-from ..common.alerts.printable import printable
 from ..common.config import Setup
 from ..common.errors import NoAnswer
+from ..common.printable import printable
 from ..common.scheduler import Site
 from .host import open_host
 from .status_table import status_lines

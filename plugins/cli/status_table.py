@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import click
 
-from ..common.alerts.printable import printable
 from ..common.durations import show_duration
 from ..common.policy.blame import DISABLED, SUSPECT
+from ..common.printable import printable
 from .host_list import fold_hosts, natural_order
 from .survey import OUT_STATES, WORKER_STATES, OutOfService, Survey, WorkerState
 

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from ..common.calls.endpoint import WatcherClient
 from ..common.config import Setup
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.endpoint import WatcherClient
 from ..common.failover.etcd import Etcd
 from ..common.failover.store import Store, member_urls
 from ..common.keys import etcd_context

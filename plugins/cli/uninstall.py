@@ -16,8 +16,8 @@ from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
 from ..common.failover.fence import Fence, Pens
 from ..common.failover.guard_notes import GuardNotes, Tracked
-from ..common.failover.notebook import Notebook
 from ..common.failover.store import open_store
+from ..common.notebook import Notebook
 from ..common.paths import CONFIG_DIR, DOUBT_MARK, LAUNCH_DIR, LOG_DIR, RUN_DIR, STATE_DIR, WORKER_MARK
 from ..common.policy.records import Stage
 from ..common.policy.verdicts import Fate

@@ -12,8 +12,8 @@ import threading
 import traceback
 from contextlib import suppress
 
-from .alerts.printable import printable
 from .paths import LOG_DIR
+from .printable import printable
 
 _PRIORITIES = {logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 _LONGEST_LINE = 10_000

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from .alerts.settings import Alerts, check_alerts
+from .alert_settings import Alerts, check_alerts
 from .config_values import BadValue, Bytes, Seconds
 from .deadline_settings import Deadline, check_deadline
 from .paths import CONFIG_DIR

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 from msgspec import inspect as schema
 
-from .alerts.settings import SECRET_FIX
+from .alert_settings import SECRET_FIX
 from .config import Config, Setup, check_config
 from .config_values import BadValue, Bytes
 from .durations import parse_duration

@@ -1,6 +1,6 @@
 """What each key of mulligan.yaml means. scripts/reference joins this with the types and defaults in config.py."""
 
-from .alerts.settings import KINDS
+from .alert_settings import KINDS
 
 SECTIONS = {
     "jobs": "Defaults and limits for [error policies](error-policies.md).",

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from .failover.processes import Process
-from .history.records import Errand, JobView
+from .calls.reports import Errand, JobView
 from .policy.blame import Strike
 from .policy.records import Run, Scene, Start, Verdict
+from .processes import Process
 from .roles import Roles
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.failover.processes import ProcessTable
+from ..common.processes import ProcessTable
 from ..common.rendering import render
 from ..common.roles import Roles
 from . import job_ad, standing

@@ -10,10 +10,10 @@ from functools import cached_property, partial
 from typing import BinaryIO
 
 from ..common.door import Door
-from ..common.failover.processes import Process, ProcessTable
 from ..common.files import replace_file
 from ..common.paths import RUN_DIR, STATE_DIR
 from ..common.policy.blame import Strike
+from ..common.processes import Process, ProcessTable
 from ..common.recent import Recent
 from ..common.scheduler import End
 from .job_ad import REASON, is_one_of_many, read_ad

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ..common.calls.reports import Errand, JobState, JobView
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.history.records import Errand, JobState, JobView
 from ..common.marked_rows import Row
 from ..common.policy.attempts import AVOID_HOST_S, MEMORY_LIMIT, SECOND_OPINION_WAIT_S, TIME_LIMIT
 from ..common.policy.job_ids import family_of

@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from ..common.door import Door
-from ..common.failover.processes import ProcessTable, kill
 from ..common.policy.records import Run, Scene, Verdict, show_jobs
+from ..common.processes import ProcessTable, kill
 from ..common.recent import Recent
 from .bar import Bar
 from .pinning import site_policies, why_pinned

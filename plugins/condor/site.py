@@ -10,9 +10,9 @@ from ..common.config import Config
 from ..common.door import Door
 from ..common.durations import show_duration
 from ..common.errors import MulliganError
-from ..common.failover.processes import ProcessTable
 from ..common.policy.native import CondorTimers, condor_tuning
 from ..common.policy.timing import SHORTEST_TIMER_S
+from ..common.processes import ProcessTable
 from ..common.rendering import render
 from ..common.roles import Roles, controller_name, is_this_host
 from ..common.scheduler import Finding, Review

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.processes import Process, read_process
 from ..common.files import changed_at
 from ..common.policy.records import Start
+from ..common.processes import Process, read_process
 from .tools import job_identity, query, setting
 
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..common import audit
-from ..common.alerts.alert import Alert, Kind
+from ..common.alert_settings import Kind
+from ..common.alerts.alert import Alert
 from ..common.alerts.raising import raise_alert
-from ..common.failover.loops import Loop
+from ..common.loops import Loop
 from .share import Mark, Share, parse, read_marks
 
 MOST_ALERTS_AN_HOUR = 100

@@ -20,7 +20,7 @@ import psutil
 
 from ..common.errors import MulliganError
 from ..common.failover.cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
-from ..common.failover.processes import kill, uptime_s
+from ..common.processes import kill, uptime_s
 from ..common.rendering import render
 from .image import ENVIRONMENT, HOME, need_programs
 from .package import add_bytecode, install_package

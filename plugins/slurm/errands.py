@@ -10,9 +10,9 @@ from functools import cache
 from msgspec.structs import replace
 
 from ..common import audit
+from ..common.calls.reports import Errand
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.history.records import Errand
 from ..common.marked_rows import Row
 from ..common.policy.attempts import MOST_FREE_RUNS
 from ..common.policy.blame import SUSPECT

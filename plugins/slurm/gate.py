@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.processes import Process
 from ..common.paths import RUN_DIR
+from ..common.processes import Process
 from ..common.scheduler import End
 from .controller import RESTING, Controller, Node
 from .outcome import FIELDS, strike_of

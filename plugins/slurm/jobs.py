@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from ..common.calls.reports import Errand, JobState, JobView
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
-from ..common.history.records import Errand, JobState, JobView
 from ..common.marked_rows import Row
 from ..common.paths import LAUNCHER
 from ..common.policy.attempts import Standing

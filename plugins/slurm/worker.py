@@ -13,9 +13,9 @@ from contextlib import suppress
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
-from ..common.failover.processes import Process, ProcessTable, kill, read_process, uptime_s
 from ..common.files import changed_at
 from ..common.policy.records import Start
+from ..common.processes import Process, ProcessTable, kill, read_process, uptime_s
 from .conf import Setting, SlurmConf, find_conf
 from .controller import leading_number
 

@@ -4,10 +4,10 @@ import pytest
 
 from mulligan.common.alerts import raising
 from mulligan.common.alerts.alert import Alert
-from mulligan.common.alerts.checkup import Checkup, Episodes
-from mulligan.common.alerts.sender import start_sender
 from mulligan.common.alerts.spool import MOST_OF_A_KIND
 from mulligan.common.door import Door
+from mulligan.common.services.checkup import Checkup, Episodes
+from mulligan.common.services.sender_service import start_sender
 from mulligan.drill.lab import wait_for
 
 from .samples import disabled, spent, spool_alert

@@ -184,7 +184,7 @@ authority.issue_missing_keys(config_file.load_setup(pathlib.Path("/etc/mulligan"
         alarm = """
 import pathlib
 from mulligan.common import config_file, keys
-from mulligan.common.failover.https import Server
+from mulligan.common.https import Server
 etcd = Server("https://head:7379", keys.etcd_context(config_file.load_setup(pathlib.Path("/etc/mulligan"))), 5)
 etcd.post("/v3/maintenance/alarm", {"action": "ACTIVATE", "memberID": "1", "alarm": "NOSPACE"})
 """

@@ -6,7 +6,7 @@ import threading
 from functools import partial
 
 from mulligan.common.errors import NoAnswer
-from mulligan.common.failover.loops import seconds
+from mulligan.common.loops import seconds
 
 _STUCK_S = 120
 

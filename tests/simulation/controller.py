@@ -3,11 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
+from mulligan.common.calls.switch import Switchboard, SwitchNotes
 from mulligan.common.errors import NoAnswer, Refused
 from mulligan.common.failover.probe import PROBE_S, Answer
 from mulligan.common.failover.roster import NEVER, Roster, WatcherNotes
 from mulligan.common.failover.store import Store, share_switch
-from mulligan.common.failover.switch import Switchboard, SwitchNotes
 from mulligan.common.failover.watcher import Watcher
 
 from .clock import Loop, Pause, Process

@@ -10,9 +10,9 @@ from mulligan.common.blame.bench import Bench
 from mulligan.common.blame.ledger import Ledger
 from mulligan.common.blame.petitions import Petitions
 from mulligan.common.blame.warden import LASTING_HERE_S, Warden
+from mulligan.common.calls.reports import Report
 from mulligan.common.config import Config, Hosts
 from mulligan.common.errors import NoAnswer
-from mulligan.common.history.records import Report
 from mulligan.common.policy.blame import DISABLED, Strike
 from mulligan.common.scheduler import End
 

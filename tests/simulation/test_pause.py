@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from mulligan.common.failover.switch import Switchboard
+from mulligan.common.calls.switch import Switchboard
 
 from . import referee
 from .network import WORKER

@@ -7,8 +7,8 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
+from mulligan.common.calls.switch import Switch
 from mulligan.common.failover.store import Store
-from mulligan.common.failover.switch import Switch
 from mulligan.common.policy.records import Pace
 from mulligan.common.policy.timing import Limits
 

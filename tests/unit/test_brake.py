@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from mulligan.common.failover.notebook import Notebook
 from mulligan.common.failover.roster import Roster, WatcherNotes
+from mulligan.common.notebook import Notebook
 from mulligan.common.policy.records import HostRecord, Terms, Waits
 
 LEASED = HostRecord(Terms("boot", "192.0.2.1", 6818, Waits(3)), revision=1, lease=7)

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from mulligan.common.calls.reports import Receipt, Report
 from mulligan.common.errors import NoAnswer
-from mulligan.common.failover.notebook import Notebook
 from mulligan.common.history.chores import do_as
 from mulligan.common.history.outbox import Outbox, Unsent
 from mulligan.common.history.pace import Census, routine_wait_s
-from mulligan.common.history.records import Receipt, Report
 from mulligan.common.history.sweeper import Sweeper
+from mulligan.common.notebook import Notebook
 
 START = Report("7", "n1", "ann", "ann", attempt=1, began=10)
 SUCCESS = replace(START, ended=11, code=0, next="end")

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from mulligan.common.calls.reports import Errand, Kept, Report, Story
 from mulligan.common.errors import NoAnswer
-from mulligan.common.history.records import Errand, Kept, Report, Story
 from mulligan.common.history.store import MAX_STORY_BYTES, History
 from mulligan.common.policy.blame import Strike
 

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 import pytest
 
 from mulligan.common.authority import issue_missing_keys
+from mulligan.common.calls import endpoint_server
 from mulligan.common.config_file import load_setup
 from mulligan.common.errors import KeysRefused, NoAnswer, Refused, Silent
-from mulligan.common.failover import endpoint_server
-from mulligan.common.failover.https import Server
+from mulligan.common.https import Server
 from mulligan.common.keys import Keys
 
 PATIENCE_S = 30

@@ -24,7 +24,7 @@ VIOLATIONS = [
     ("Code that runs", "deadline/share.py", "import yaml", "share -> yaml"),
     ("The adapters", "condor/finished.py", "from ..slurm import conf", "finished -> mulligan.slurm.conf"),
     ("The adapters", "slurm/finished.py", "from ..cli import alert", "finished -> mulligan.cli.alert"),
-    ("Within common", "common/blame/bench.py", "from ..alerts import sender", "bench -> mulligan.common.alerts.sender"),
+    ("Within common", "common/blame/bench.py", "from ..services import desk", "bench -> mulligan.common.services.desk"),
 ]
 
 

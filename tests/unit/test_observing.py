@@ -6,14 +6,14 @@ import pytest
 
 from mulligan.cli.report import describe, gather, summarize
 from mulligan.common.blame.onlooker import Finished, Onlooker
+from mulligan.common.calls.reports import Kept
 from mulligan.common.config import Hosts
 from mulligan.common.errors import NoAnswer
-from mulligan.common.failover.notebook import Notebook
 from mulligan.common.failover.observer import Observer
 from mulligan.common.failover.sightings import Sightings
 from mulligan.common.history.keeper import Keeper
-from mulligan.common.history.records import Kept
 from mulligan.common.history.store import History
+from mulligan.common.notebook import Notebook
 from mulligan.common.policy.blame import Strike
 from mulligan.common.policy.records import HostRecord, Run, Terms, Waits
 from mulligan.common.policy.verdicts import Move

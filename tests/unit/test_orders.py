@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from mulligan.common.blame.orders import OrderBook
-from mulligan.common.blame.records import Order
+from mulligan.common.calls.hearings import Order
 
 
 def test_a_worker_whose_call_is_open_gets_the_order_in_that_call():

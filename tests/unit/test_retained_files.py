@@ -5,9 +5,9 @@ import socket
 import pytest
 from msgspec.structs import replace
 
+from mulligan.common.calls.reports import JobView, Report
 from mulligan.common.errors import NoAnswer
 from mulligan.common.history.keeper import Keeper
-from mulligan.common.history.records import JobView, Report
 from mulligan.common.history.store import History
 from mulligan.common.policy.attempts import Standing
 from mulligan.common.runner.link import SPOOL

@@ -1,12 +1,8 @@
-"""What admins and owners are told about. It imports only the standard library."""
+"""What admins and owners are told about."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Kind = Literal[
-    "host-disabled", "too-many-disabled", "host-lost", "host-back", "duplicate", "out-of-attempts", "job-eaten",
-    "job-held", "brake", "unwell",
-]  # fmt: skip
+from ..alert_settings import Kind
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
+from ..alert_settings import Alerts
 from .alert import Alert
 from .intake import Entry
-from .settings import Alerts
 
 SLACK = "slack"
 JOB_KINDS = frozenset({"out-of-attempts", "job-eaten", "job-held"})

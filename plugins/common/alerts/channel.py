@@ -9,8 +9,8 @@ from concurrent.futures import TimeoutError as TooLate
 from typing import Protocol
 
 from ..errors import MulliganError
+from ..printable import printable
 from .backlog import Pile
-from .printable import printable
 
 DEADLINE_S = 60
 _LONGEST_SECRET = 4096

@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from .. import audit
+from ..alert_settings import KINDS
 from .alert import Alert
-from .settings import KINDS
 from .spool import COUNTER, FORMAT
 
 _ENTRY = re.compile(r"([a-z-]{1,40})\.([0-9]{1,20})-[0-9a-f]{32}\.(json|draft)")

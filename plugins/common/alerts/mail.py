@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from email import policy, utils
 from email.message import EmailMessage
 
+from ..alert_settings import Email
 from .backlog import Pile
 from .channel import Deferred, Rejected, read_secret, without
-from .settings import Email
 from .wording import Wording
 
 _LONGEST_BODY_BYTES = 40_000

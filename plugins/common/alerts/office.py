@@ -11,13 +11,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from .. import audit
-from ..failover.notebook import Notebook
+from ..alert_settings import Alerts
+from ..notebook import Notebook
 from .alert import Alert
 from .backlog import JOB_KINDS, Mailbox, Pile, address_of, admin_boxes, boxes_for, channel_of, owner_of
 from .channel import Channel, Deferred, Rejected, within_deadline
 from .intake import Entry, read_spool, remove_read
 from .pacing import Backoff, Pace
-from .settings import Alerts
 
 MOST_BOXES = 500
 REPORT_OUTAGE_AFTER_S = 900

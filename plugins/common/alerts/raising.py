@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import audit
-from ..failover.loops import Loop
+from ..alert_settings import KINDS
+from ..loops import Loop
 from ..paths import STATE_DIR
+from ..printable import printable
 from .alert import Alert
-from .printable import printable
-from .settings import KINDS
 from .spool import count_dropped, room_for, shortened, write_alert
 
 SPOOL_DIR = STATE_DIR / "alert-spool"

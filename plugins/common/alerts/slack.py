@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import urllib3
 
+from ..alert_settings import Slack, is_loopback
 from .backlog import Pile
 from .channel import DEADLINE_S, Deferred, Rejected, read_secret, without
-from .settings import Slack, is_loopback
 from .wording import Wording
 
 _STEP_S = 20

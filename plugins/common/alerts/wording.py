@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from .. import audit
+from ..printable import printable
 from ..rendering import render, render_text
 from .backlog import Pile
-from .printable import printable
 from .spool import cut
 
 _HEADLINES = {

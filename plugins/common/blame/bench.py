@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
+from ..calls.endpoint import Request
+from ..calls.endpoint_server import Route
+from ..calls.hearings import Hearing, Opinion
+from ..calls.reports import Chore, Errand, Report
 from ..config import Config
 from ..durations import show_duration
 from ..errors import NoAnswer
-from ..failover.endpoint import Request
-from ..failover.endpoint_server import Route
 from ..history.chores import do_as
-from ..history.records import Chore, Errand, Report
 from ..history.store import History
 from ..job_rules import snapshot_of
 from ..policy.attempts import allows_second_opinion
@@ -27,7 +28,6 @@ from ..scheduler import Jobs
 from .cap import Cap
 from .choices import Choices
 from .orders import OrderBook
-from .records import Hearing, Opinion
 
 Given = TypeVar("Given")
 

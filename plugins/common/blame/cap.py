@@ -5,8 +5,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from ..calls.hearings import Step
 from ..policy.blame import DISABLED, SUSPECT, most_disabled
-from .records import Step
 
 _SHOWN_BY_S = 30
 """By then the scheduler shows what a warden has done."""

@@ -2,8 +2,8 @@
 
 from msgspec import Struct, field
 
+from ..calls.hearings import Conviction
 from ..policy.blame import BY_HAND, DISABLED, SUSPECT, Streak
-from .records import Conviction
 
 
 class Ledger(Struct):

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import defaultdict
 
-from .records import Order, Orders
+from ..calls.hearings import Order, Orders
 
 _KEPT_S = 65
 _CALLS_A_SECOND = 100

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..failover.endpoint import Request
-from ..failover.watchers import Watchers
+from ..calls.endpoint import Request
+from ..calls.hearings import Conviction, Hearing, Opinion, Order, Orders, Step
+from ..calls.reports import Chore
+from ..calls.watchers import Watchers
 from ..history.chores import do_as
-from ..history.records import Chore
 from ..policy.blame import Evidence, Strike
-from .records import Conviction, Hearing, Opinion, Order, Orders, Step
 
 Reply = TypeVar("Reply")
 

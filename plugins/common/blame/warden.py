@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from .. import audit
+from ..calls.hearings import Conviction, Hearing, Opinion
 from ..config import Hosts
 from ..errors import NoAnswer
 from ..policy.blame import DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
@@ -21,7 +22,6 @@ from .examination import Examination
 from .gatekeeper import Gatekeeper
 from .ledger import Ledger
 from .petitions import Petitions
-from .records import Conviction, Hearing, Opinion
 
 LASTING_HERE_S = LASTING_S / 2
 """So that a host's own good jobs speak before a second opinion does."""

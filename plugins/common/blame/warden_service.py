@@ -10,20 +10,20 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..calls.hearings import Opinion, Order
+from ..calls.reports import Report
+from ..calls.watchers import Watchers
 from ..config import Config
 from ..errors import MulliganError, NoAnswer
-from ..failover.loops import Loop
-from ..failover.notebook import Notebook
-from ..failover.processes import Process, read_process
-from ..failover.watchers import Watchers
-from ..history.records import Report
+from ..loops import Loop
+from ..notebook import Notebook
 from ..paths import STATE_DIR
 from ..policy.blame import Strike
+from ..processes import Process, read_process
 from ..scheduler import End, Gate
 from .ledger import Ledger
 from .petitions import Petitions
 from .probes import is_roots, probe_host
-from .records import Opinion, Order
 from .warden import LASTING_HERE_S, TURN_S, Warden
 
 _READ_S = 1

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from .loops import Trouble
+from ..loops import Trouble
 from .roster import NEVER
 
 THREADS = 16

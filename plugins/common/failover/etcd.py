@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import NoAnswer
-from .https import Server
+from ..https import Server
 
 Reply = TypeVar("Reply")
 Clause = dict[str, Any]

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from .. import audit
 from ..errors import NoAnswer
+from ..notebook import Notebook
 from ..policy.records import Start
+from ..processes import ProcessTable, kill
 from .cgroups import V1_FREEZER, V2, Cgroup, Hierarchies
-from .notebook import Notebook
-from .processes import ProcessTable, kill
 
 _OWN_PREFIX = "mulligan-job-"
 _PASSES = 8

@@ -14,6 +14,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from .. import audit
+from ..calls.watchers import Watchers
+from ..notebook import Notebook
 from ..policy.records import Stage
 from ..policy.timing import Limits, freeze_after_s
 from ..policy.verdicts import Fate
@@ -21,12 +23,10 @@ from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes, Tracked
 from .lease import Lease
-from .notebook import Notebook
 from .old_copies import OldCopies
 from .standby import Standby
 from .store import Store
 from .tracker import Tracker
-from .watchers import Watchers
 
 LOOK_S = 0.3
 """How often a guard looks for new starts. A job that is over sooner costs the scheduler no query."""

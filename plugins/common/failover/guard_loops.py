@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from ..loops import Loop, Timer
 from .guard import LOOK_S, Guard
-from .loops import Loop, Timer
 
 _IDLE_S = 60
 

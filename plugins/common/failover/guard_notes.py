@@ -2,10 +2,10 @@
 
 from msgspec import Struct, field
 
+from ..calls.switch import Switch, announce
 from ..policy.records import Duplicate, Pace, Run, Stage, Start, Verdict, Waits
 from ..policy.timing import GuardClock, binding_waits
 from ..policy.verdicts import Fate, fate_of_start
-from .switch import Switch, announce
 
 
 class Tracked(Struct):

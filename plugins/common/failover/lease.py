@@ -9,6 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from .. import audit
+from ..calls.watchers import Watchers
 from ..errors import KeysRefused, Refused
 from ..policy.records import HostRecord, Pace, Stage, Terms, Verdict, Waits
 from ..policy.timing import Limits, call_interval_s, next_waits
@@ -16,7 +17,6 @@ from ..scheduler import Worker
 from .fence import Fence
 from .guard_notes import GuardNotes
 from .store import Store
-from .watchers import Watchers
 
 _DOUBT_AFTER_S = 15
 """After a silence this long, the scheduler's own timer may have requeued a job."""

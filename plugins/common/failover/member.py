@@ -5,10 +5,10 @@ import shutil
 from ..config import Setup
 from ..errors import MulliganError
 from ..keys import HOST_COMMON_NAME, Keys
+from ..notebook import Notebook
 from ..paths import STATE_DIR
 from .addresses import listen_address
 from .membership import Joining, joining_file
-from .notebook import Notebook
 
 
 def find_etcd() -> str:

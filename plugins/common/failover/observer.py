@@ -8,13 +8,14 @@ from collections.abc import Callable
 import msgspec
 
 from .. import audit
-from ..alerts.alert import Alert, Kind
+from ..alert_settings import Kind
+from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
-from ..history.records import JobView
+from ..calls.reports import JobView
+from ..notebook import Notebook
 from ..policy.records import HostRecord, Terms, show_jobs
 from ..policy.verdicts import Move
 from ..scheduler import Jobs, Queue
-from .notebook import Notebook
 from .sightings import BadHost, LostRun, Outcome, Sightings
 
 FOLLOW_S = 5

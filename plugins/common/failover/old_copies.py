@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 
 from .. import audit
+from ..calls.watchers import Watchers
 from ..errors import NoAnswer, Refused
 from ..policy.records import Duplicate, Run
 from ..policy.verdicts import Fate
 from ..scheduler import Worker
 from .guard_notes import GuardNotes, Tracked
-from .watchers import Watchers
 
 
 class OldCopies:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..door import Door
-from .loops import Trouble
+from ..loops import Trouble
 from .roster import Roster, Silence
 
 _AT_ONCE = 8

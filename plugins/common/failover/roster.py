@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from .. import audit
+from ..notebook import Notebook
 from ..policy.records import HostRecord, Run, Verdict
 from ..policy.timing import FLAPS_FORGOTTEN_S, TOGETHER_S, brake_is_on, silent_since_s
-from .notebook import Notebook
 
 NEVER = math.inf
 PROBE_AFTER_S = 1.0

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..calls.switch import Switch
+from ..calls.watchers import Watchers
 from ..errors import NoAnswer
 from .guard_notes import GuardNotes
 from .lease import Lease
 from .store import Store
-from .switch import Switch
-from .watchers import Watchers
 
 
 class Standby:

@@ -16,13 +16,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..calls.switch import Switch, Switchboard
 from ..config import Setup
 from ..errors import NoAnswer
 from ..keys import etcd_context
 from ..policy.records import HostRecord, Pace, Terms, Verdict
 from ..roles import is_this_host
 from .etcd import Change, Entry, Etcd, delete, exists, put, written_at
-from .switch import Switch, Switchboard
 
 _ROOT = "/mulligan/"
 _HOSTS = f"{_ROOT}hosts/"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from ..calls.watchers import Watchers
 from ..policy.records import Run
 from ..policy.verdicts import is_same_start, is_superseded
 from ..scheduler import Worker
@@ -13,7 +14,6 @@ from .fence import Fence
 from .guard_notes import GuardNotes, Tracked
 from .old_copies import OldCopies
 from .standby import Standby
-from .watchers import Watchers
 
 _SETTLE_S = 1
 """A start shows in the scheduler's folder a moment before its process can be read."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from .. import audit
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
+from ..calls.switch import Switchboard
 from ..errors import NoAnswer
 from ..policy.records import Run, Scene, Stage, Terms, Verdict, show_jobs
 from ..policy.timing import Limits, hold_after_s, pace_for
@@ -18,7 +19,6 @@ from .follow_up import FollowUp, announce_loss
 from .probe import Answer, Prober
 from .roster import NEVER, PROBE_AFTER_S, Reboot, Roster, Silence
 from .store import Store
-from .switch import Switchboard
 
 _LEAST_PROBING_S = 0.3
 """So that a slow answer is heard, even when the watcher was late to begin."""

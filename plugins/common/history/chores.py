@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ..runner.removal import remove
 
 if TYPE_CHECKING:  # each chore's process would pay for it
-    from .records import Outcome
+    from ..calls.reports import Outcome
 
 _LIMIT_S = 600
 _ABSENT = 3

@@ -10,10 +10,10 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from .. import audit
+from ..calls.reports import Chore, Kept, Outcome, Report, Stage
 from ..policy.attempts import WARN_AT_SHARE
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
-from .records import Chore, Kept, Outcome, Report, Stage
 from .store import History
 
 _HOSTS_TO_TRY = 8

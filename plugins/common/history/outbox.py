@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 import msgspec
 
+from ..calls.reports import Chore, Outcome, Receipt, Report
+from ..calls.watchers import Watchers
 from ..errors import NoAnswer
-from ..failover.notebook import Notebook
-from ..failover.watchers import Watchers
+from ..notebook import Notebook
 from .pace import BATCH_S, idle_wait_s, retry_spread_s, routine_wait_s
-from .records import Chore, Outcome, Receipt, Report
 
 _MAX_BYTES_A_USER = 5_000_000
 _BATCH_BYTES = 500_000

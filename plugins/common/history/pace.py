@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 
-from .records import Receipt
+from ..calls.reports import Receipt
 
 BATCH_S = 0.5
 _BUSY_CALLS_A_SECOND, _IDLE_CALLS_A_SECOND, _RETRIES_A_SECOND = 100, 20, 100

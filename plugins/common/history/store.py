@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from ..calls.reports import Errand, Kept, Report
 from ..errors import NoAnswer
 from ..policy.blame import Strike
 from ..policy.job_ids import family_of, task_ranges
 from ..sizes import show_size
 from .database import Database
-from .records import Errand, Kept, Report
 
 Row = TypeVar("Row")
 MAX_STORY_BYTES = 32 * 2**20

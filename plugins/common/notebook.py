@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from .. import audit
-from ..errors import MulliganError
-from ..files import replace_file
+from . import audit
+from .errors import MulliganError
+from .files import replace_file
 
 Notes = TypeVar("Notes")
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ..errors import KeysRefused, NoAnswer, Refused, Silent
+from .errors import KeysRefused, NoAnswer, Refused, Silent
 
 
 class Server:

@@ -8,21 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import audit
+from ..calls.watchers import Watchers
 from ..config import Setup
 from ..errors import NoAnswer
+from ..failover.fence import Fence, Pens
+from ..failover.guard import LOOK_S, Guard
+from ..failover.guard_loops import GuardLoops
+from ..failover.guard_notes import GuardNotes
+from ..failover.store import open_store
 from ..heartbeat import Heartbeat
+from ..loops import Loop, catch_stop_signals
+from ..notebook import Scratchpad
 from ..paths import DOUBT_MARK, RUN_DIR
 from ..policy.timing import QUICKEST
+from ..processes import uptime_s
 from ..scheduler import Worker
-from .fence import Fence, Pens
-from .guard import LOOK_S, Guard
-from .guard_loops import GuardLoops
-from .guard_notes import GuardNotes
-from .loops import Loop, catch_stop_signals
-from .notebook import Scratchpad
-from .processes import uptime_s
-from .store import open_store
-from .watchers import Watchers
 
 _UNHURRIED_S = 3
 """Without etcd there is no lease to keep, and the guard only looks for old copies."""

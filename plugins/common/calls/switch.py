@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from .. import audit
 from ..errors import NoAnswer
+from ..notebook import Notebook
 from ..paths import STATE_DIR
 from ..policy.records import Terms
-from .notebook import Notebook
 
 SWITCH_FILE = STATE_DIR / "pause.json"
 

@@ -6,9 +6,12 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from ..config_values import BadValue, Seconds
-from .alert import Kind
+from .config_values import BadValue, Seconds
 
+Kind = Literal[
+    "host-disabled", "too-many-disabled", "host-lost", "host-back", "duplicate", "out-of-attempts", "job-eaten",
+    "job-held", "brake", "unwell",
+]  # fmt: skip
 KINDS: tuple[Kind, ...] = get_args(Kind)
 SECRET_FIX = "Every user can read mulligan.yaml. Put it in a file that only root can read, and give that file's path"
 _HOST = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?"

@@ -11,7 +11,7 @@ from signal import SIGKILL
 
 from msgspec import Struct
 
-from ..policy.records import Start
+from .policy.records import Start
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 

@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from .. import audit
-from ..errors import MulliganError
+from . import audit
+from .errors import MulliganError
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _REPEAT_S = 60

@@ -15,21 +15,21 @@ from .. import audit
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
 from ..blame.bench import Bench
+from ..calls.endpoint import Request
+from ..calls.endpoint_server import Route
+from ..calls.reports import Errand, Receipt, Report
 from ..config import Config
 from ..errors import NoAnswer
-from ..failover.endpoint import Request
-from ..failover.endpoint_server import Route
-from ..failover.loops import Loop
+from ..history.keeper import Keeper
+from ..history.pace import Census
+from ..history.store import History
+from ..loops import Loop
 from ..paths import STATE_DIR
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Stage, Verdict
 from ..query_limit import QueryLimit
 from ..runner.link import SPOOL
 from ..scheduler import Jobs
-from .keeper import Keeper
-from .pace import Census
-from .records import Errand, Receipt, Report
-from .store import History
 
 _HURRY_S = 0.25
 _SWEEP_S, _LONGEST_SWEEP_S = 15, 600

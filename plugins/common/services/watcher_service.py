@@ -12,32 +12,32 @@ from .. import audit
 from ..alerts.alert import Alert
 from ..alerts.raising import raise_alert
 from ..blame.onlooker import READ_S, Finished, Onlooker
+from ..calls.endpoint import Health, Request
+from ..calls.endpoint_server import EndpointServer, Route
+from ..calls.switch import SWITCH_FILE, Switchboard, SwitchNotes
 from ..config import Setup
 from ..errors import NoAnswer
+from ..failover.addresses import listen_address
+from ..failover.agenda import THREADS, Agenda
+from ..failover.leadership import Leadership
+from ..failover.observer import FOLLOW_S, Observer
+from ..failover.power import PowerCheck
+from ..failover.probe import Answer, Prober
+from ..failover.roster import Roster, WatcherNotes
+from ..failover.sightings import SIGHTINGS_FILE, Sightings
+from ..failover.store import open_store, share_switch
+from ..failover.watcher import Watcher
 from ..heartbeat import Heartbeat
-from ..history.desk import Desk
 from ..keys import Keys
+from ..loops import Loop, catch_stop_signals
+from ..notebook import Notebook
 from ..paths import STATE_DIR
 from ..policy.records import Run
 from ..policy.timing import default_max_renewals
 from ..query_limit import QueryLimit
 from ..roles import controller_name, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
-from .addresses import listen_address
-from .agenda import THREADS, Agenda
-from .endpoint import Health, Request
-from .endpoint_server import EndpointServer, Route
-from .leadership import Leadership
-from .loops import Loop, catch_stop_signals
-from .notebook import Notebook
-from .observer import FOLLOW_S, Observer
-from .power import PowerCheck
-from .probe import Answer, Prober
-from .roster import Roster, WatcherNotes
-from .sightings import SIGHTINGS_FILE, Sightings
-from .store import open_store, share_switch
-from .switch import SWITCH_FILE, Switchboard, SwitchNotes
-from .watcher import Watcher
+from .desk import Desk
 
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4

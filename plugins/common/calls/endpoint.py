@@ -6,14 +6,14 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from ..blame.records import Conviction, Hearing, Order, Step
 from ..config import Setup
 from ..errors import NoAnswer
-from ..history.records import Outcome, Receipt, Report
+from ..https import Server
 from ..keys import Keys
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Run, Verdict
-from .https import Server
+from .hearings import Conviction, Hearing, Order, Step
+from .reports import Outcome, Receipt, Report
 from .switch import Switch
 
 Reply = TypeVar("Reply")

@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ..alerts.alert import Alert
+from ..alerts.office import Office
+from ..alerts.spool import shortened
+from ..calls.endpoint import Health, WatcherClient
 from ..config import Setup
 from ..durations import show_duration
 from ..errors import MulliganError
-from ..failover.endpoint import Health, WatcherClient
 from ..failover.etcd import Etcd
 from ..failover.store import member_urls
 from ..keys import etcd_context
 from ..supervisor import CRASH_WINDOW_S, recent_crashes
-from .alert import Alert
-from .office import Office
-from .spool import shortened
 
 Troubles = Mapping[str, Sequence[str]]
 """By part, the evidence that it is unwell, which is empty if it is well."""

@@ -6,18 +6,18 @@ import threading
 
 from .. import audit
 from ..blame.warden_service import WardenService
+from ..calls.reports import Chore, Report
+from ..calls.watchers import Watchers
 from ..config import Setup
-from ..failover.loops import Loop, catch_stop_signals
-from ..failover.notebook import Notebook
-from ..failover.watchers import Watchers
+from ..history.chores import do_as
+from ..history.outbox import Outbox, Unsent
+from ..history.sweeper import Sweeper
+from ..loops import Loop, catch_stop_signals
+from ..notebook import Notebook
 from ..paths import STATE_DIR
 from ..roles import controller_name
 from ..scheduler import Gate, Jobs
-from .chores import do_as
 from .clerk import Clerk
-from .outbox import Outbox, Unsent
-from .records import Chore, Report
-from .sweeper import Sweeper
 
 _ASK_ON_CONTROLLER_S = 2
 _SWEEP_S = 30

@@ -15,14 +15,14 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from ..blame.records import Opinion
 from ..blame.warden_service import WardenService
+from ..calls.hearings import Opinion
+from ..calls.reports import Count, JobId, JobIds, Name, Report, Text, Time
+from ..calls.watchers import Watchers
 from ..errors import NoAnswer, Silent
-from ..failover.processes import read_process
-from ..failover.watchers import Watchers
 from ..policy.blame import Strike
+from ..processes import read_process
 from ..runner.clerk_client import SOCKET
-from .records import Count, JobId, JobIds, Name, Report, Text, Time
 
 _CREDENTIALS = struct.Struct("3i")
 _MAX_BYTES = 16384
