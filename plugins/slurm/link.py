@@ -187,7 +187,7 @@ class SlurmLink:
             file.write(str(self._seat.run + 1))
 
     def _row(self) -> Row | None:
-        rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.label}")
+        rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.id}")
         # Slurm would requeue only those parts of a heterogeneous job that allow it.
         whole = {"Requeue": min((row["Requeue"] for row in rows), default="")}
         return next(({**row, **whole} for row in rows if row["JobID"] == self._seat.id), None)
