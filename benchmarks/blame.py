@@ -1,7 +1,5 @@
 """Whether self-disable and alerts cost more than the work, at a usual size and at ten times that. It needs no lab.
 
-.venv/bin/python benchmarks/blame.py
-
 The wardens, the bench, the onlooker and the sender are the real ones, in one process, with no network between them.
 """
 

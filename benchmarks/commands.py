@@ -1,7 +1,4 @@
-"""The commands' time and memory as the history and the cluster grow, and what the watcher's desk can take.
-
-sudo .venv/bin/python benchmarks/commands.py [--scheduler slurm|condor]
-"""
+"""The commands' time and memory as the history and the cluster grow, and what the watcher's desk can take."""
 
 import json
 import time

@@ -1,10 +1,7 @@
 """What each of the Deadline plugin's callbacks and its post-task script cost, on the fake farm of tests/deadline.
 
 The installed files run in processes of their own. The shared folder is on a local disk, and the fake's database
-answers from memory, so a real farm adds its own latency to each call.
-
-.venv/bin/python benchmarks/deadline.py [--times N]
-"""
+answers from memory, so a real farm adds its own latency to each call."""
 
 import logging
 import statistics

@@ -122,8 +122,8 @@ def _cpu_s(processes: list[psutil.Process]) -> float:
 
 
 @click.command(help=__doc__)
-@click.option("--sizes", default="0,400,2000,5000,8000,12000,16000", show_default=True)
-@click.option("--outages-at", default=5000, show_default=True, help="The size at which etcd and a switch fail too.")
+@click.option("--sizes", default="0,200,1000,5000,6000,7000,8000,12000", show_default=True)
+@click.option("--outages-at", default=1000, show_default=True, help="The size at which etcd and a switch fail too.")
 def main(sizes: str, outages_at: int) -> None:
     columns: dict[str, dict[str, str]] = {}
     with SlurmCluster(ensure_image(), workers=2, other_hosts=SWARMS) as cluster:

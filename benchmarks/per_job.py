@@ -1,7 +1,4 @@
-"""What mulligan costs a submission and a job that succeeds. A baseline cluster runs beside it, and they take turns.
-
-sudo .venv/bin/python benchmarks/per_job.py [--scheduler slurm|condor] [--rounds N]
-"""
+"""What mulligan costs a submission and a job that succeeds. A baseline cluster runs beside it, and they take turns."""
 
 import statistics
 import time

@@ -1,9 +1,6 @@
 """What `mulligan run` costs over the bare command, and how long the commands on runs take.
 
-It installs this checkout's HEAD from its git URL, with no extras, into a fresh virtual environment.
-
-.venv/bin/python benchmarks/run.py [--times N]
-"""
+It installs this checkout's HEAD from its git URL, with no extras, into a fresh virtual environment."""
 
 import json
 import os

@@ -1,7 +1,5 @@
 """Recovery from a power loss with a full worker, and with a long queue, beside one job in an empty queue.
 
-    sudo .venv/bin/python benchmarks/scale.py [--scheduler slurm|condor] [--runs N]
-
 The settings are the defaults, but for `flap_wait`: two workers take turns to lose power. The long queue is of idle
 jobs of the same owner, which wait for a licence on Slurm, and for an attribute that no worker has on HTCondor.
 """

@@ -15,6 +15,7 @@ from ..policy.timing import FLAPS_FORGOTTEN_S, TOGETHER_S, brake_is_on, silent_s
 NEVER = math.inf
 PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
+_SAVE_ANSWERS_S = 1
 _LOSSES_FORGOTTEN_S = 7 * 86400
 
 
@@ -47,6 +48,8 @@ class Silence(Struct):
     """This watcher saw the lease go. A host that was silent before it started may have been so for months."""
     probing_since_s: float = NEVER
     next_look_s: float = -NEVER
+    looked: bool = False
+    """It has had its first look, or a turn for that."""
     said: str = ""
     proof: str = ""
     """That the host is dead."""
@@ -84,6 +87,7 @@ class Roster:
         self._lock = threading.Lock()
         self._hosts = {name: _Host() for name in self._notes.hosts}
         self._silences: dict[str, Silence] = {}
+        self._answers_unsaved, self._answers_saved_s = False, -NEVER
 
     def see(self, records: Mapping[str, HostRecord], complete: bool) -> list[str]:
         """Take in what etcd holds, however stale. Returns the hosts to attend."""
@@ -130,6 +134,9 @@ class Roster:
     def count_guards(self) -> int:
         with self._lock:
             return sum(host.record.terms is not None for host in self._hosts.values())
+
+    def count_silent(self) -> int:
+        return len(self._silences)
 
     def silence(self, name: str) -> Silence | None:
         return self._silences.get(name)
@@ -185,8 +192,19 @@ class Roster:
                 return False
             del self._silences[name]
             self._notes.hosts.setdefault(name, HostNotes()).answered_revision = silence.record.revision
-            self._notebook.try_to_save(self._notes)
+            self._answers_unsaved = True
             return True
+
+    def save_answers(self) -> float:
+        """Together, because a thousand hosts can come back at once. Returns the seconds until it is to be tried."""
+        with self._lock:
+            if not self._answers_unsaved:
+                return NEVER
+            if (early_s := self._answers_saved_s + _SAVE_ANSWERS_S - self._now()) > 0:
+                return early_s
+            self._answers_unsaved, self._answers_saved_s = False, self._now()
+            self._notebook.try_to_save(self._notes)
+            return NEVER
 
     def intend(self, verdict: Verdict, silence: Silence) -> None:
         """Unless the guard has just been heard. From here on, its calls are answered with the verdict."""

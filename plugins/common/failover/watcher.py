@@ -22,6 +22,8 @@ from .store import Store
 
 _LEAST_PROBING_S = 0.3
 """So that a slow answer is heard, even when the watcher was late to begin."""
+_PROBES_A_SECOND, _LOOKS_A_SECOND = 100, 10
+"""In all, for what is not due. A thousand silent hosts must swamp neither this process nor the scheduler."""
 _BRAKE_SAID_S = 600
 _FORGET_AFTER_S = 3600
 """A guard that comes back later publishes its terms again."""
@@ -51,13 +53,13 @@ class Watcher:
         self._board, self._would_move = board, would_move
         self.follow_up = FollowUp(limits, roster, queue, store, prober, now, board.is_paused)
         self._polled = False
-        self._braked_s = -NEVER
+        self._braked_s = self._turn_s = -NEVER
 
     def attend(self, name: str) -> float:
         """Do what this host needs next, and return the seconds until it needs more. Every step can be repeated."""
         if reboot := self._roster.reboot(name):
             self._take_proof_of_death(name, reboot)
-        again_s = self.follow_up.step(name, self._leading())
+        again_s = min(self.follow_up.step(name, self._leading()), self._roster.save_answers())
         if silence := self._roster.silence(name):
             return min(again_s, self._watch(name, silence))
         self._prober.forget(name)
@@ -147,13 +149,22 @@ class Watcher:
         if silence.probing_since_s == NEVER:
             silence.probing_since_s, silence.next_look_s = probed_s, probed_s + _LEAST_PROBING_S
         silence_s = probed_s - silence.since_s
+        probe_in_s = max(0.2, silence_s / 20, self._roster.count_silent() / _PROBES_A_SECOND)
         if not self._acts():
-            return max(0.5, silence_s / 20)
-        if probed_s >= silence.next_look_s:
+            return max(0.5, probe_in_s)
+        if probed_s >= silence.next_look_s and not self._queue_for_a_look(silence):
             self._judge(name, terms, silence, silence_s)
         if self._roster.intent(name):
             return 0
-        return min(silence.next_look_s - self._now(), max(0.2, silence_s / 20))
+        return min(silence.next_look_s - self._now(), probe_in_s)
+
+    def _queue_for_a_look(self, silence: Silence) -> bool:
+        """Under the brake nothing is due for minutes, so first looks take turns. Whether this one has to wait."""
+        first, silence.looked = not silence.looked, True
+        if not first or silence.proof or not self._roster.brake_is_on(silence):
+            return False
+        silence.next_look_s = self._turn_s = max(self._turn_s + 1 / _LOOKS_A_SECOND, self._now())
+        return silence.next_look_s > self._now()
 
     def _judge(self, name: str, terms: Terms, silence: Silence, silence_s: float) -> None:
         scene, brake = self.follow_up.look(name), self._roster.brake_is_on(silence)
@@ -182,7 +193,8 @@ class Watcher:
         else:
             verdict = judge_silence(terms, scene, silence_s, self._queue.whole_host, self._limits, brake)
         # A job can still be sent to a dead host, and one that pins a host can end.
-        look_at_s = silence_s + min(max(silence_s / (1 if brake else 10), 0.5), 30)
+        crowd_s = self._roster.count_silent() / _LOOKS_A_SECOND
+        look_at_s = silence_s + max(min(silence_s / 10, 30), 0.5, crowd_s)
         if isinstance(verdict, Leave):
             if scene.runs:
                 _say(name, silence, verdict.reason + (" (many hosts are silent at once)" if brake else ""))
@@ -194,7 +206,7 @@ class Watcher:
             intent = self._verdict(name, terms.boot_id, tuple(runs), verdict.reason, scene, proved=bool(proof))
             self._roster.intend(intent, silence)
         if proof == silence.proof:
-            silence.next_look_s = silence.since_s + min(look_at_s, silence_s * 2)
+            silence.next_look_s = silence.since_s + min(look_at_s, silence_s + max(silence_s, crowd_s))
 
     def _verdict(self, name: str, boot_id: str, runs: tuple[Run, ...], why: str, scene: Scene, proved: bool) -> Verdict:
         verdict = Verdict(uuid.uuid4().hex, name, boot_id, runs, Stage.DECIDED, why, scene.site_reason)
