@@ -47,7 +47,7 @@ def fill(cluster: Cluster, running: int) -> None:
 
 @click.command(help=__doc__)
 @scheduler_option
-@click.option("--seconds", default=30, show_default=True, help="For each size, beginning when the jobs are 10 s old.")
+@click.option("--seconds", default=20, show_default=True, help="For each size, beginning when the jobs are 10 s old.")
 def main(scheduler: str | None, seconds: int) -> None:
     with ExitStack() as stack:
         kinds = schedulers(scheduler)

@@ -30,7 +30,8 @@ from .tracker import Tracker
 
 LOOK_S = 0.3
 """How often a guard looks for new starts. A job that is over sooner costs the scheduler no query."""
-_SURVEY_S = 5.0
+_SURVEY_S = 10.0
+"""How often a guard at rest reads every start, and drafts their growing waits again."""
 _REFREEZE_S = 1.0
 _RERELEASE_S = 5.0
 
