@@ -17,7 +17,7 @@ from mulligan.drill.lab import wait_for
 
 SLOTS = 4
 BOTH = {
-    "slurm": "MaxArraySize=20000\nMaxJobCount=2000000\nPartitionName=bare Nodes=ALL\n",
+    "slurm": "MaxArraySize=20000\nMaxJobCount=4000000\nPartitionName=bare Nodes=ALL\n",
     # Or each round would begin with a wait for the negotiator.
     "condor": "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
     "NEGOTIATOR_INTERVAL = 3\nSCHEDD_INTERVAL = 5\n",
@@ -164,8 +164,8 @@ def compare_submissions(clusters: Mapping[str, Cluster], rounds: int) -> None:
         "One job with two attributes": (WITH_ATTRIBUTES, 1, calls),
         "One job with 1,000 variables": (LARGE_ENVIRONMENT, 1, 20),
         **({"One job with a script of 1 MB": (LONG_SCRIPT, 1, 20)} if slurm else {}),  # the schedd never reads one
-        "10,000 jobs in one call": (EMPTY, 10_000, 10 if slurm else 1),
-        "10,000 jobs with two attributes": (WITH_ATTRIBUTES, 10_000, 10 if slurm else 1),
+        "10,000 jobs in one call": (EMPTY, 10_000, 100 if slurm else 1),
+        "10,000 jobs with two attributes": (WITH_ATTRIBUTES, 10_000, 100 if slurm else 1),
     }
     for name, (work, count, calls) in cases.items():
         measure = partial(time_submission, work=work, count=count, calls=calls)
