@@ -122,7 +122,7 @@ def _cpu_s(processes: list[psutil.Process]) -> float:
 
 
 @click.command(help=__doc__)
-@click.option("--sizes", default="0,200,1000,5000,6000,7000,8000,12000", show_default=True)
+@click.option("--sizes", default="0,200,1000,5000,6000,8000,12000", show_default=True)
 @click.option("--outages-at", default=1000, show_default=True, help="The size at which etcd and a switch fail too.")
 def main(sizes: str, outages_at: int) -> None:
     columns: dict[str, dict[str, str]] = {}
