@@ -4,12 +4,13 @@ import math
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.files import replace_file
 from ..common.rendering import render
-from .tools import BAR_FILE, quote, setting
+from .tools import BAR_FILE, query, quote, setting
 
 _BAR_FOR_S = 3600
 """By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
@@ -30,12 +31,26 @@ class Bar:
         self._unpaced, self._unpaced_until = False, 0
         self._offer_at = math.inf
 
+    def _revive_matched_jobs(self) -> None:
+        """A job whose claim on a lost host failed stays marked as matched until the schedd rebuilds its list of jobs.
+
+        That can take 20 minutes. Writing any job's priority, even unchanged, has it rebuilt (catDirtyPrioRec).
+        """
+        idle = ["condor_q", "-allusers", "-limit", "1", "-constraint", "JobStatus == 1 && isInteger(JobPrio)"]
+        with suppress(NoAnswer):
+            for row in query(self._door, idle, ["ClusterId", "ProcId", "JobPrio"]):
+                cluster, proc, priority = map(int, row)
+                same = f"ClusterId == {cluster} && ProcId == {proc} && JobPrio == {priority}"
+                argv = ["condor_qedit", "-constraint", same, f"JobPrio={priority}"]
+                self._door.change(argv, "have the schedd offer every idle job again")
+
     def keep_to(self, hosts: Collection[str]) -> None:
         """Called every second."""
         with self._lock:
             old, now = self._barred_at, int(time.time())
             if now >= self._offer_at:
                 self._offer_at = math.inf
+                self._revive_matched_jobs()
                 self._door.change(["condor_reschedule"], "use the workers that are back")
             if old is None and not hosts and not BAR_FILE.exists():
                 self._barred_at = {}
