@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from report import scheduler_option
 
 from mulligan.common.calls.reports import Receipt
 from mulligan.common.history.pace import BATCH_S, routine_wait_s
@@ -185,7 +186,7 @@ def time_desk(image: Path) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--scheduler", type=click.Choice(list(CLUSTERS)))
+@scheduler_option
 @click.option("--cpu", is_flag=True, help="For a busy machine: the CPU time of each command and its children.")
 def main(scheduler: str | None, cpu: bool) -> None:
     image = ensure_image()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+from report import scheduler_option
 
 from mulligan.common.failover.cgroups import V2
 from mulligan.drill.cluster import Cluster
@@ -273,7 +274,7 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
 
 
 @click.command(help=__doc__)
-@click.option("--scheduler", type=click.Choice(list(CLUSTERS)))
+@scheduler_option
 @click.option("--runs", default=3, show_default=True)
 @click.option("--queued", default=100_000, show_default=True, type=click.IntRange(min=10_000))
 def main(scheduler: str | None, runs: int, queued: int) -> None:

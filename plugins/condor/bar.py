@@ -10,7 +10,7 @@ from ..common.door import Door
 from ..common.errors import NoAnswer
 from ..common.files import replace_file
 from ..common.rendering import render
-from .tools import BAR_FILE, query, quote, setting
+from .tools import BAR_FILE, condor_q, query, quote, setting
 
 _BAR_FOR_S = 3600
 """By then the collector has dropped a dead host's ads. It also frees a host if the watcher never comes back."""
@@ -36,7 +36,7 @@ class Bar:
 
         That can take 20 minutes. Writing any job's priority, even unchanged, has it rebuilt (catDirtyPrioRec).
         """
-        idle = ["condor_q", "-allusers", "-limit", "1", "-constraint", "JobStatus == 1 && isInteger(JobPrio)"]
+        idle = [*condor_q("JobStatus == 1 && isInteger(JobPrio)"), "-limit", "1"]
         with suppress(NoAnswer):
             for row in query(self._door, idle, ["ClusterId", "ProcId", "JobPrio"]):
                 cluster, proc, priority = map(int, row)
