@@ -14,6 +14,7 @@ from ..common.scheduler import Finding, Review
 from .conf import Setting, SlurmConf, conf_candidates, find_conf, option_value
 from .controller import RESTING, Controller, leading_number
 from .hooks import Hooks, hooks_are_current, review_hooks
+from .squeue import installed_release
 from .worker import node_name, reload_slurmd
 
 _NODE_TIMEOUT = Setting("SlurmdTimeout")
@@ -22,6 +23,7 @@ _REQUEUE_DELAY = Setting("SchedulerParameters", "requeue_delay")
 _SCHED_DELAY = Setting("SchedulerParameters", "batch_sched_delay")
 _SCHED_INTERVAL = Setting("SchedulerParameters", "sched_interval")
 _RELOAD_S = 2
+_RELOADS_CRED_EXPIRE_FROM = (23, 11)
 _INSTALL = "Run `mulligan install` on the controller"
 
 
@@ -75,8 +77,12 @@ class SlurmSite:
         live = self._controller.settings()
         timeout_s, lease_s = _live(live, _NODE_TIMEOUT), self._config.native_lease_s
         delay_s = _live(live, _REQUEUE_DELAY, default=_live(live, _CRED_EXPIRE))
-        timers = SlurmTimers(timeout_s or float("inf"), delay_s, _live(live, _SCHED_INTERVAL))
         findings = []
+        if delay_s < _default(_CRED_EXPIRE) and self._may_have_old_cred_expire(live):
+            delay_s = _default(_CRED_EXPIRE)
+            text = "this Slurm reads cred_expire only as it starts. If that is new, restart each slurmd, then slurmctld"
+            findings.append(Finding(text))
+        timers = SlurmTimers(timeout_s or float("inf"), delay_s, _live(live, _SCHED_INTERVAL))
         if self._config.failover.enabled and timers.node_timeout < SHORTEST_TIMER_S:
             text = f"SlurmdTimeout is {timeout_s} s, so Slurm could requeue a job before it is frozen, and run it twice"
             findings.append(Finding(text, f"Raise it to {SHORTEST_TIMER_S} or more in slurm.conf"))
@@ -89,6 +95,12 @@ class SlurmSite:
         if self._config.runner:
             findings.append(review_hooks(live))
         return Review(timers.node_timeout, timers.recovery_s, findings)
+
+    def _may_have_old_cred_expire(self, live: dict[str, str]) -> bool:
+        """It shows the new one all the same."""
+        if installed_release(self._door) >= _RELOADS_CRED_EXPIRE_FROM or not conf_candidates():
+            return False
+        return leading_number(live.get("BOOT_TIME"), 0) < int(find_conf().stat().st_mtime)
 
     def _wanted(self, conf: SlurmConf) -> dict[Setting, int]:
         wanted: dict[Setting, int] = {}

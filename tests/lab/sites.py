@@ -106,7 +106,7 @@ def make_a_slurm_site(cluster):
 
 
 def load_conf(cluster):
-    """22.05 looks for a PrologSlurmctld, and for configless mode, only when it starts."""
+    """22.05 looks for a PrologSlurmctld, for configless mode and for cred_expire only when it starts."""
     if "22.05" in cluster.head.run("scontrol", "--version"):
         cluster.head.run("scontrol", "shutdown", "slurmctld")
         wait_for(lambda: not cluster.head.processes("slurmctld"), "slurmctld to stop")

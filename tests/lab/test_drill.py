@@ -7,17 +7,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mulligan.drill.image import HOME
+from mulligan.drill.image import HOME, RELEASE
 from mulligan.drill.lab import Lab, wait_for
 
 DRILL = [sys.executable, "-m", "mulligan", "drill"]
 pytestmark = pytest.mark.usefixtures("image")
+needs_condor = pytest.mark.skipif(not RELEASE.has_condor, reason="Debian 12 has no HTCondor")
 
 
 def drill(*arguments):
     return subprocess.run([*DRILL, *arguments], capture_output=True, text=True, timeout=400)
 
 
+@needs_condor
 def test_the_drill_shows_the_recovery_on_both_schedulers():
     done = drill()
     assert done.returncode == 0, done.stdout + done.stderr
@@ -30,7 +32,7 @@ def test_the_drill_shows_the_recovery_on_both_schedulers():
 @pytest.mark.parametrize(
     ("arguments", "told"),
     [
-        (["cut-cable", "--scheduler", "condor"], "The old copy's last write came"),
+        pytest.param(["cut-cable", "--scheduler", "condor"], "The old copy's last write came", marks=needs_condor),
         (["controller-outage", "--scheduler", "slurm"], "The job is running, after 1 start(s)"),
         (["--stock", "--limit", "8s", "--scheduler", "slurm"], "has not moved. Slurm has it as running"),
     ],

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from mulligan.drill.lab import wait_for
+from tests.lab.sites import load_conf
 from tests.lab.steps import assert_one_after_the_other, assert_unharmed, start
 
 CONFIG = "/etc/mulligan/mulligan.yaml"
@@ -103,6 +104,10 @@ def test_slurm_takes_the_node_timeout_and_requeue_delay_and_gives_them_back(boot
     wait_for(lambda: "cred_expire=30" in cluster.head.attempt("scontrol", "show", "config").stdout, "the new settings")
     assert re.search(r"SlurmdTimeout += 60 sec", cluster.head.run("scontrol", "show", "config"))
     assert cluster.head.attempt("sinfo").stderr == ""
+    if "22.05" in cluster.head.run("scontrol", "--version"):
+        assert "restart each slurmd, then slurmctld" in cluster.head.attempt("mulligan", "doctor").stdout
+        assert worst_case(cluster) > 200
+        load_conf(cluster)
     job, worker = start(cluster)
     worker.power_off()
     assert worst_case(cluster) < 150

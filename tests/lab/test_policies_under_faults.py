@@ -62,7 +62,7 @@ def test_scratch_and_output_outlast_slurms_quirks(boot):
 
 
 def test_a_quick_rerun_never_skips_the_sites_prolog(boot):
-    cluster = boot_for_policies(boot, "slurm", extra="Prolog=/bin/true")
+    cluster = boot_for_policies(boot, "slurm", extra="Prolog=/bin/echo")
     narrow, wide = (Task(cluster, FAIL_ONCE, "error_policy=requeue", nodes) for nodes in ("-N1", "-N2"))
     assert narrow.result(30) == 0
     time.sleep(5)

@@ -126,5 +126,11 @@ def saved_files(cluster):
 
 
 def leftover_scratch(cluster):
+    """But for the empty ones that an Epilog has made for a job's next run."""
     places = (worker.disk / f"var/{place}/mulligan" for worker in cluster.workers for place in ("tmp", "spool"))
-    return [entry for place in places for entry in place.glob("*")]
+    return [entry for place in places for entry in place.glob("*") if not _is_made_ahead(entry.with_suffix(""))]
+
+
+def _is_made_ahead(holder):
+    with suppress(OSError):
+        return "ahead" in holder.with_suffix(".run").read_text() and not os.listdir(holder / "scratch")
