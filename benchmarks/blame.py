@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
+from report import table_of_rows
 
 from mulligan.common.alert_settings import Alerts, Email
 from mulligan.common.alerts.alert import Alert
@@ -184,8 +185,7 @@ def cpu_s(work, scale):
 @click.command()
 def main():
     logging.disable()
-    click.echo("| Work, at the larger size | CPU at a tenth | CPU | Ratio (10 is even) | Listings of all workers |")
-    click.echo("|---|---|---|---|---|")
+    rows = {}
     for title, work in {
         "A broken array of 100,000 on 5,000 workers": broken_array,
         "All 5,000 workers fail 5 jobs, and 20% are disabled": every_host_bad,
@@ -193,8 +193,14 @@ def main():
         "10,000 alerts for 400 owners": alert_storm,
     }.items():
         small_s, (large_s, listings) = min(cpu_s(work, 1)[0] for _ in range(3)), cpu_s(work, 10)
-        click.echo(f"| {title} | {small_s:.2f} s | {large_s:.2f} s | {large_s / small_s:.1f} | {listings:,} |")
-    click.echo(f"\nAt rest, 1,000 disabled workers make {queries_at_rest():.0f} queries a second, each for one node.")
+        rows[title] = {
+            "CPU at a tenth": f"{small_s:.2f} s",
+            "CPU": f"{large_s:.2f} s",
+            "Ratio (10 is even)": f"{large_s / small_s:.1f}",
+            "Listings of all workers": f"{listings:,}",
+        }
+    table_of_rows(rows, "Work, at the larger size")
+    click.echo(f"At rest, 1,000 disabled workers make {queries_at_rest():.0f} queries a second, each for one node.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-from report import scheduler_option
+from cpu import processes_cpu_s
+from report import scheduler_option, table_of_rows
 
 from mulligan.common.calls.reports import Receipt
 from mulligan.common.history.pace import BATCH_S, routine_wait_s
@@ -34,13 +35,6 @@ def on(host: Host, step: str, *arguments: object) -> Any:
 
 def copy_steps(cluster: Cluster) -> None:
     cluster.head.write("/shared/steps.py", (Path(__file__).parent / "on_host/commands.py").read_text())
-
-
-def show(title: str, table: Table) -> None:
-    columns = list(dict.fromkeys(column for cells in table.values() for column in cells))
-    rows = [[row, *(cells.get(column, "") for column in columns)] for row, cells in table.items()]
-    lines = [f"| {' | '.join(row)} |" for row in ([title, *columns], *rows)]
-    click.echo("\n".join([lines[0], "|---" * (len(columns) + 1) + "|", *lines[1:], ""]))
 
 
 class Site:
@@ -152,8 +146,8 @@ def time_commands(image: Path, scheduler: str, cpu: bool) -> None:
         site.time_arrays(size, (("1,000", SMALL_ARRAY + 1), ("10,000", SMALL_ARRAY), ("90,000", LARGE_ARRAY)))
     for row, seconds in site.worst_s.items():
         site.quick[row][f"Within {LIMIT_S} s"] = "yes" if seconds <= LIMIT_S else "no"
-    show(cluster.title, site.quick)
-    show(cluster.title, site.others)
+    table_of_rows(site.quick, cluster.title)
+    table_of_rows(site.others, cluster.title)
 
 
 def time_desk(image: Path) -> None:
@@ -169,9 +163,9 @@ def time_desk(image: Path) -> None:
         paced_s = routine_wait_s(Receipt([], WORKERS, WORKERS))
         # A report from each worker every 5 s is 500 jobs a second.
         for pace, every_s, reports in (("A small cluster's", BATCH_S, 1), ("mulligan's", paced_s, int(paced_s / 5))):
-            calls, before_s = 1000, sum(watcher.cpu_times()[:2])
+            calls, before_s = 1000, processes_cpu_s([watcher])
             on(cluster.workers[0], "call_desk", calls, reports, every_s > BATCH_S)
-            call_s = (sum(watcher.cpu_times()[:2]) - before_s) / calls
+            call_s = (processes_cpu_s([watcher]) - before_s) / calls
             table[f"{pace}: every {every_s:g} s, on {'a new' if every_s > BATCH_S else 'an open'} connection"] = {
                 "Reports in a call": str(reports),
                 "The watcher's CPU for it": f"{call_s * 1000:.2f} ms",
@@ -180,9 +174,10 @@ def time_desk(image: Path) -> None:
                 "Share of a core": f"{WORKERS / every_s * call_s:.0%}",
             }
             time.sleep(1)  # the next calls' jobs are named for the second
-    show(f"The pace of {WORKERS:,} busy clerks", table)
+    table_of_rows(table, f"The pace of {WORKERS:,} busy clerks")
     figures = {"On disk": f"{size / 1e6:.0f} MB", "Pruning half": f"{pruning_s:.0f} s"}
-    show("History", {"1,000,000 attempts": figures | {"The slowest report meanwhile": f"{longest_s * 1000:.0f} ms"}})
+    figures["The slowest report meanwhile"] = f"{longest_s * 1000:.0f} ms"
+    table_of_rows({"1,000,000 attempts": figures}, "History")
 
 
 @click.command(help=__doc__)

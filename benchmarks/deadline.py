@@ -12,6 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import click
+from report import table_of_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from mulligan.deadline.share import Mark
@@ -90,12 +91,14 @@ def measure(tasks: int, workers: int, times: int) -> Samples:
 def main(times: int) -> None:
     logging.disable()
     small, large = (measure(tasks, workers, times) for tasks, workers in SIZES.values())
-    print(f"| Median ms of CPU | {' | '.join(SIZES)} | Ratio, for 500 to 1,000 times the input | Database calls |")
-    print("|---|---|---|---|---|")
+    rows = {}
     for what in small:
         (small_ms, few), (large_ms, many) = (map(statistics.median, zip(*s[what], strict=True)) for s in (small, large))
-        calls = f"{few:g}" if few == many else f"{few:g}, {many:,g}"
-        print(f"| {what} | {small_ms:.1f} | {large_ms:.1f} | {large_ms / small_ms:.1f} | {calls} |")
+        rows[what] = dict(zip(SIZES, (f"{small_ms:.1f}", f"{large_ms:.1f}"), strict=True)) | {
+            "Ratio, for 500 to 1,000 times the input": f"{large_ms / small_ms:.1f}",
+            "Database calls": f"{few:g}" if few == many else f"{few:g}, {many:,g}",
+        }
+    table_of_rows(rows, "Median ms of CPU")
 
 
 if __name__ == "__main__":

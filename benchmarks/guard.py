@@ -1,12 +1,11 @@
 """What a worker pays while nothing happens, beside what the scheduler's own daemons take there."""
 
 import time
-from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 import psutil
+from cpu import processes_cpu_s
 from report import scheduler_option, schedulers, table
 
 from mulligan.drill.cluster import Cluster
@@ -17,12 +16,6 @@ SLOTS = 64
 EXTRA = {"slurm": "", "condor": "MEMORY = 16384"}
 JOB = "#!/bin/sh\necho >>/shared/starts\nexec sleep 3600\n"
 DAEMONS = {"slurmd", "slurmstepd", "munged", "condor_master", "condor_startd", "condor_starter", "condor_procd"}
-
-
-def cpu_s(processes: Iterable[psutil.Process]) -> float:
-    """The kernel's own count, because clock ticks miss a process that runs for microseconds."""
-    tasks = (task for process in processes for task in Path(f"/proc/{process.pid}/task").iterdir())
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
 def parts(cluster: Cluster) -> dict[str, list[psutil.Process]]:
@@ -61,10 +54,10 @@ def main(scheduler: str | None, seconds: int) -> None:
                 fill(cluster, running)
             time.sleep(10)
             found = {f"{cluster.title}, {running} running": parts(cluster) for cluster in clusters}
-            before = {(title, part): cpu_s(group) for title, groups in found.items() for part, group in groups.items()}
+            before = {(title, part): processes_cpu_s(found[title][part]) for title in found for part in found[title]}
             time.sleep(seconds)
             for (title, part), before_s in before.items():
-                share = (cpu_s(found[title][part]) - before_s) / seconds
+                share = (processes_cpu_s(found[title][part]) - before_s) / seconds
                 columns.setdefault(title, {})[f"{part}: share of a core"] = f"{share:.2%}"
                 if part != "The scheduler's daemons":
                     memory = sum(process.memory_info().rss for process in found[title][part])

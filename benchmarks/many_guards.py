@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import psutil
+from cpu import processes_cpu_s
 from report import table
 
 from mulligan.drill.cluster import LEASE_HOSTS
@@ -60,12 +60,14 @@ class Site:
             "The watcher": [process for process in services if "watcher" in process.cmdline()],
             "The guards": [process for host in self._swarms for process in host.processes("swarm")],
         }
-        began, before, cpu_s = time.time(), self.state(), {name: _cpu_s(group) for name, group in groups.items()}
+        began, before = time.time(), self.state()
+        cpu_s = {name: processes_cpu_s(group) for name, group in groups.items()}
         time.sleep(AT_REST_S)
         cells = {"Renewals a second": f"{self.state()['renewals']:,.0f}"}
         for name, group in groups.items():
             memory = sum(process.memory_info().rss for process in group)
-            cells[f"{name}: cores, MB"] = f"{(_cpu_s(group) - cpu_s[name]) / AT_REST_S:.2f}, {memory / 1e6:,.0f}"
+            cores = (processes_cpu_s(group) - cpu_s[name]) / AT_REST_S
+            cells[f"{name}: cores, MB"] = f"{cores:.2f}, {memory / 1e6:,.0f}"
         freezes = self.state()["freezes"] - before["freezes"]
         return cells | {"Leases lost and jobs frozen at rest": f"{self.count('lease-lost', began)}, {freezes}"}
 
@@ -115,10 +117,6 @@ class Site:
         worker = self._cluster.hosts[job.wait_for_run(1).host]
         time.sleep(2)
         return job, worker
-
-
-def _cpu_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 @click.command(help=__doc__)

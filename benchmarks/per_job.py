@@ -8,9 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 import click
+from cpu import cgroup_cpu_s
 from report import scheduler_option, schedulers, table
 
-from mulligan.common.failover.cgroups import V2
 from mulligan.drill.cluster import Cluster
 from mulligan.drill.image import ensure_image
 from mulligan.drill.lab import wait_for
@@ -114,7 +114,7 @@ def run_jobs(cluster: Cluster, work: Work, count: int) -> Run:
 def cpu_ms(cluster: Cluster) -> list[float]:
     """The worker's, and that of the scheduler's daemons on the controller."""
     groups = ("n1", "head/slurmctld.service" if cluster.scheduler == "slurm" else "head/condor.service")
-    return [int((cluster.lab.cgroups[V2] / group / "cpu.stat").read_text().split()[1]) / 1000 for group in groups]
+    return [cgroup_cpu_s(cluster, group) * 1000 for group in groups]
 
 
 def in_turns(clusters: Sequence[Cluster], measure: Callable[[Cluster], object], rounds: int) -> list[tuple]:

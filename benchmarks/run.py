@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import click
+from report import table_of_rows
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -67,9 +68,8 @@ def main(times: int) -> None:
         os.chdir(folder)
         mulligan = install(Path(folder, "venv"))
         few, many = (measure(mulligan, Path(folder, f"runs-{count}"), count, times) for count in (10, 10_000))
-    print("| Median ms (95th percentile) | 10 recorded runs | 10,000 |\n|---|---|---|")
-    for what in few:
-        print(f"| {what} | {summary(few[what])} | {summary(many[what])} |")
+    rows = {what: {"10 recorded runs": summary(few[what]), "10,000": summary(many[what])} for what in few}
+    table_of_rows(rows, "Median ms (95th percentile)")
 
 
 if __name__ == "__main__":

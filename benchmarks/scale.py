@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-from report import scheduler_option
+from cpu import cgroup_cpu_s
+from report import scheduler_option, table
 
-from mulligan.common.failover.cgroups import V2
 from mulligan.drill.cluster import Cluster
 from mulligan.drill.image import ensure_image
 from mulligan.drill.lab import Host, wait_for
@@ -201,8 +201,7 @@ class Trial:
         return max((e.time for e in self.cluster.events() if e.kind == kind and e.time > since), default=0)
 
     def cpu_s(self, worker: Host) -> float:
-        stats = (self.cluster.lab.cgroups[V2] / host.name / "cpu.stat" for host in (self.head, worker))
-        return sum(int(file.read_text().split()[1]) for file in stats) / 1e6
+        return sum(cgroup_cpu_s(self.cluster, host.name) for host in (self.head, worker))
 
     def reads(self) -> int:
         return sum(self.tools.reads_the_queue(" ".join(line)) for line in self.lines("queries"))
@@ -279,11 +278,8 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
 @click.option("--queued", default=100_000, show_default=True, type=click.IntRange(min=10_000))
 def main(scheduler: str | None, runs: int, queued: int) -> None:
     image, names = ensure_image(), [scheduler] if scheduler else list(CLUSTERS)
-    columns = [measure(image, name, runs, queued) for name in names]
-    click.echo(f"| From the power loss, medians of {runs} | {' | '.join(CLUSTERS[name].title for name in names)} |")
-    click.echo("|---" * (len(names) + 1) + "|")
-    for row in columns[0]:
-        click.echo(f"| {row} | {' | '.join(column[row] for column in columns)} |")
+    columns = {CLUSTERS[name].title: measure(image, name, runs, queued) for name in names}
+    table(columns, f"From the power loss, medians of {runs}")
 
 
 if __name__ == "__main__":
