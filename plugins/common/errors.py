@@ -13,6 +13,10 @@ class Silent(NoAnswer):
     """Nothing came back in time, not even a refusal."""
 
 
+class Late(Silent):
+    """The server had accepted the connection, and may only be busy."""
+
+
 class Refused(NoAnswer):
     """The host answered, but nothing listens on the port."""
 

@@ -3,6 +3,8 @@
 import select
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -10,21 +12,27 @@ import pytest
 from mulligan.common.authority import issue_missing_keys
 from mulligan.common.calls import endpoint_server
 from mulligan.common.config_file import load_setup
-from mulligan.common.errors import KeysRefused, NoAnswer, Refused, Silent
+from mulligan.common.errors import KeysRefused, Late, NoAnswer, Refused
+from mulligan.common.http_messages import BadMessage, Connection
 from mulligan.common.https import Server
 from mulligan.common.keys import Keys
+from mulligan.drill.lab import wait_for
 
 PATIENCE_S = 30
+CROWD = 30
 
 
 class Endpoint(endpoint_server.EndpointServer):
     def __init__(self, keys):
         super().__init__("127.0.0.1", 0, keys.server_context("localhost"))
         self.keys, self.connections, self.ended = keys, [], threading.Event()
+        self.meeting = threading.Barrier(CROWD)
         self.routes = {
             "/echo": lambda request, _: request.host,
             "/hang": lambda *_: self.ended.wait(),
             "/crash": lambda *_: self.hang_up(),
+            "/meet": lambda *_: self.meeting.wait(PATIENCE_S),
+            "/slow": lambda *_: time.sleep(0.3),
         }
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -78,7 +86,7 @@ def echo(client):
 
 def wait_for_the_close(client):
     waiting = select.poll()
-    waiting.register(client._idle[0].sock, select.POLLIN)
+    waiting.register(client._idle[0].socket, select.POLLIN)
     assert waiting.poll(1000 * PATIENCE_S)
 
 
@@ -103,10 +111,68 @@ def test_a_server_that_hangs_up_on_a_call_has_not_refused_it(client):
 
 
 def test_a_late_answer_is_silence_and_is_not_taken_for_the_next_calls(endpoint, client):
-    with pytest.raises(Silent):
+    with pytest.raises(Late):
         client.post("/hang", {}, timeout_s=0.05)
     endpoint.ended.set()
     assert echo(client) == b'"node1"'
+
+
+def test_with_patience_a_busy_server_is_waited_for_and_keeps_its_connection(endpoint, client):
+    assert client.post("/slow", {}, timeout_s=0.25, patience_s=PATIENCE_S) == b"null"
+    assert (echo(client), len(endpoint.connections)) == (b'"node1"', 1)
+
+
+def test_open_connections_need_no_threads_and_slow_answers_hold_up_no_other(endpoint):
+    threads, clients = threading.active_count(), [endpoint.client() for _ in range(CROWD)]
+    for client in clients:
+        echo(client)
+    with ThreadPoolExecutor(CROWD) as pool:
+        assert sorted(map(int, pool.map(lambda client: client.post("/meet", {}), clients))) == list(range(CROWD))
+    wait_for(lambda: threading.active_count() < threads + CROWD / 2, "the threads to end", PATIENCE_S)
+    assert len(endpoint.connections) == CROWD
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_room", 1), ("_idle_s", 0)])
+def test_an_old_connection_makes_way_and_its_caller_notices_nothing(endpoint, client, limit, value):
+    wait_for(lambda: endpoint._lobby._waiting, "the connection to wait", PATIENCE_S)
+    endpoint.connections.pop().close()
+    setattr(endpoint._lobby, limit, value)
+    echo(endpoint.client())
+    wait_for_the_close(client)
+    assert echo(client) == b'"node1"'
+
+
+@pytest.mark.parametrize(("path", "body"), [("/unknown", {}), ("/echo", {"host": 1})])
+def test_a_bad_request_is_refused_and_spoils_no_later_one(client, path, body):
+    with pytest.raises(NoAnswer, match="400: the watcher knows no such request"):
+        client.post(path, body)
+    assert echo(client) == b'"node1"'
+
+
+def read_answer(data):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        theirs.sendall(data)
+    with closing(Connection(ours)) as connection:
+        return connection.read_head(), b"".join(connection.read_body())
+
+
+ANSWERS = [
+    b"HTTP/1.1 200 OK\r\nGrpc-Metadata-Content-Length: 1\r\ncontent-LENGTH:12\r\n\r\n{0123456789}",
+    b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{0\r\nA;x\r\n123456789}\r\n0\r\nTrailer: 1\r\n\r\n",
+]
+
+
+@pytest.mark.parametrize("answer", [*ANSWERS, b"HTTP/1.0 200 OK\r\n\r\n{0123456789}"])
+def test_an_answer_is_read_however_its_length_is_given(answer):
+    assert read_answer(answer) == ("200", b"{0123456789}")
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+def test_an_answer_that_is_cut_short_anywhere_is_no_answer(answer):
+    for length in range(len(answer)):
+        with pytest.raises(BadMessage):
+            read_answer(answer[:length])
 
 
 @pytest.mark.parametrize("trusts_the_server", [False, True])

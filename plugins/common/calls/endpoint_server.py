@@ -4,22 +4,22 @@ import socket
 import socketserver
 import ssl
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
+from contextlib import ExitStack, suppress
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
 from ..errors import NoAnswer
-from ..policy.timing import SLOWEST
+from ..http_messages import Connection
+from ..policy.timing import KEEP_OPEN_S, PATIENCE_S
 from .endpoint import Request
+from .lobby import Lobby
 
 Route = Callable[[Request, str], object]
 """Takes the request and the caller's address."""
 
-_HANDSHAKE_S = 2
-_IDLE_S = SLOWEST.renew_s + 2
-"""Guards that call in place of renewing keep their connections."""
+_HANDSHAKE_S = PATIENCE_S
 _MAX_REQUEST_BYTES = 1_000_000
 
 
@@ -31,38 +31,36 @@ class EndpointServer(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, port: int, context: ssl.SSLContext) -> None:
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self.routes: Mapping[str, Route] = {}
-        self._context = context
-        super().__init__((address, port), _Handler)
+        self._context, self._lobby = context, Lobby(self._answer, idle_s=2.5 * KEEP_OPEN_S)
+        super().__init__((address, port), socketserver.BaseRequestHandler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        # In the connection's own thread, so that a caller who stalls holds up no one else.
-        request.settimeout(_HANDSHAKE_S)
-        with suppress(OSError), self._context.wrap_socket(request, server_side=True) as connection:
-            super().finish_request(connection, client_address)
+        # In a thread of its own, so that a caller who stalls holds up no one else.
+        with suppress(OSError):
+            request.settimeout(_HANDSHAKE_S)
+            request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._answer(Connection(self._context.wrap_socket(request, server_side=True)), client_address[0])
 
+    def _answer(self, connection: Connection, address: str) -> None:
+        with suppress(OSError), ExitStack() as unless_kept:
+            unless_kept.callback(connection.close)
+            status, body = self._route(connection, address)
+            refused = status is HTTPStatus.BAD_REQUEST
+            connection.send(f"HTTP/1.1 {status.value} {status.phrase}" + "\r\nConnection: close" * refused, body)
+            if not refused:
+                self._lobby.admit(connection, address)
+                unless_kept.pop_all()
 
-class _Handler(BaseHTTPRequestHandler):
-    server: EndpointServer
-    protocol_version = "HTTP/1.1"
-    timeout = _IDLE_S
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
+    def _route(self, connection: Connection, address: str) -> tuple[HTTPStatus, bytes]:
+        path = connection.read_head()
+        if not 0 < (connection.length or 0) <= _MAX_REQUEST_BYTES:
+            return HTTPStatus.BAD_REQUEST, b"a request must give its length, of %d bytes at most" % _MAX_REQUEST_BYTES
         try:
-            length = min(int(self.headers.get("Content-Length", 0)), _MAX_REQUEST_BYTES)
-            request = msgspec.json.decode(self.rfile.read(length), type=Request)
-            route = self.server.routes[self.path]
+            request = msgspec.json.decode(b"".join(connection.read_body()), type=Request)
+            route = self.routes[path]
         except (ValueError, KeyError):
-            self.send_error(400)
-            return
+            return HTTPStatus.BAD_REQUEST, b"the watcher knows no such request"
         try:
-            status, body = 200, msgspec.json.encode(route(request, self.client_address[0]))
+            return HTTPStatus.OK, msgspec.json.encode(route(request, address))
         except NoAnswer as error:
-            status, body = 503, str(error).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Guards call too often for a line each."""
+            return HTTPStatus.SERVICE_UNAVAILABLE, str(error).encode()

@@ -47,6 +47,10 @@ FLAPS_FORGOTTEN_S = 3600
 """A host that stays up this long starts afresh."""
 TOGETHER_S = 10
 """Silences that begin this close to each other count as one event."""
+PATIENCE_S = 12
+"""The longest that a guard waits for a server that has taken its call."""
+KEEP_OPEN_S = 60
+"""How often a guard at rest uses its connections to the watchers."""
 
 
 class Limits(Struct, frozen=True):
@@ -167,6 +171,11 @@ def call_interval_s(promises: Iterable[Waits], pace: Pace) -> float:
     """Without etcd every guard calls the watcher, so each does it only as often as its waits need."""
     waits_s = (wait_s for waits in promises for wait_s in (waits.default_s, *waits.by_job_s.values()) if wait_s)
     return max(pace.renew_s, min(waits_s, default=0) / 12)
+
+
+def patience_s(pace: Pace, late_calls: int) -> float:
+    """For etcd. Two late calls may have been forwarded to a leader that has just died. More mean that it is busy."""
+    return min(pace.timeout_s() * 2.0 ** min(max(0, late_calls - 1), 10), PATIENCE_S)
 
 
 def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float, pace: Pace) -> float:
