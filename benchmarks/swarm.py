@@ -7,10 +7,13 @@ and the steps share a pool of threads.
 import json
 import resource
 import socket
+import ssl
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from mulligan.common.calls.watchers import Watchers
 from mulligan.common.config_file import load_setup
@@ -88,7 +91,16 @@ class KnowingWatchers(Watchers):
         return [Run(job, 0, job, 1, 300) for job in jobs]
 
 
+class CountedSocket(ssl.SSLSocket):
+    handshakes: ClassVar[Counter[str]] = Counter()
+
+    def do_handshake(self, block: bool = False) -> None:
+        self.handshakes[f"handshakes with port {self.getpeername()[1]}"] += 1
+        super().do_handshake(block)
+
+
 def main() -> None:
+    ssl.SSLContext.sslsocket_class = CountedSocket
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     threading.Thread(target=agenda.run, daemon=True).start()
     setup, guards = load_setup(CONFIG_DIR), {}
@@ -110,9 +122,10 @@ def main() -> None:
             GuardLoops(guards[machine], loop=PooledLoop, look_s=LOOK_S).start()
             time.sleep(_TURN_S / STARTS_A_TURN / 2)
         state = {
-            "at rest": sum(guard.is_at_rest() and guard.lease.introduced for guard in guards.values()),
+            "at rest": sum(guard.is_at_rest() and guard.stand_in.introduced for guard in guards.values()),
             "renewals": sum(1 / guard.lease.pace.renew_s for guard in guards.values()),
             "freezes": sum(machine.freezes for machine in guards),
+            **CountedSocket.handshakes,
         }
         (draft := Path(f"/shared/{HOST}.draft")).write_text(json.dumps(state))
         draft.replace(f"/shared/swarm-{HOST}.json")

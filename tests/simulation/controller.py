@@ -9,6 +9,7 @@ from mulligan.common.failover.probe import PROBE_S, Answer
 from mulligan.common.failover.roster import NEVER, Roster, WatcherNotes
 from mulligan.common.failover.store import Store, share_switch
 from mulligan.common.failover.watcher import Watcher
+from mulligan.common.policy.timing import PATIENCE_S
 
 from .clock import Loop, Pause, Process
 from .etcd import EtcdClient
@@ -87,9 +88,9 @@ class Controller:
             self.process.kill()
             self.process = None
 
-    def _call(self, receiver, timeout_s, serve):
+    def _call(self, receiver, timeout_s, serve, patience_s=0):
         with self.tripwire.step(CALL):
-            return self._world.network.call(CONTROLLER, receiver, timeout_s, serve)
+            return self._world.network.call(CONTROLLER, receiver, timeout_s, serve, patience_s)
 
 
 class Queue:
@@ -141,7 +142,7 @@ class WatcherClient:
             self._world.controller.attending.wake()
             return self._world.controller.roster.acknowledge(host)
 
-        return self._call(timeout_s, serve)
+        return self._call(timeout_s, serve, PATIENCE_S)
 
     def release(self, host, pause):
         def serve():
@@ -153,7 +154,11 @@ class WatcherClient:
         return self._call(0.7, serve)
 
     def switch(self):
-        return self._call(1, lambda: self._world.controller.board.switch)
+        return self._call(1, lambda: self._world.controller.board.switch, PATIENCE_S)
+
+    def keep_open(self):
+        with suppress(NoAnswer):
+            self.switch()
 
     def introduce(self, port):
         def serve():
@@ -161,7 +166,7 @@ class WatcherClient:
                 raise NoAnswer("the watcher's probe got no answer")
             return "192.0.2.1"
 
-        address = self._call(3, serve)
+        address = self._call(3, serve, PATIENCE_S)
         self._world.worker.introduced = True
         return address
 
@@ -174,7 +179,7 @@ class WatcherClient:
     def report_duplicate(self, duplicate):
         self._call(3, lambda: self._world.controller.duplicates.append(duplicate))
 
-    def _call(self, timeout_s, serve):
+    def _call(self, timeout_s, serve, patience_s=0):
         process = None
 
         def serve_late():
@@ -191,4 +196,4 @@ class WatcherClient:
                 raise Unanswered
             return serve()
 
-        return self._world.worker.call(CONTROLLER, timeout_s, listen)
+        return self._world.worker.call(CONTROLLER, timeout_s, listen, patience_s)

@@ -86,11 +86,11 @@ class Etcd:
 
 
 class EtcdClient:
-    """`call(receiver, timeout_s, serve)` is its host's way onto the network."""
+    """`call(receiver, timeout_s, serve, patience_s)` is its host's way onto the network."""
 
     def __init__(self, world, host, call, timeout_s):
         self._world, self._host, self._send, self.timeout_s = world, host, call, timeout_s
-        self._etcd = world.etcd
+        self._etcd, self.patience_s = world.etcd, 0
 
     def read_prefix(self, prefix):
         return self._call(lambda: self._etcd.read_prefix(prefix))
@@ -127,4 +127,4 @@ class EtcdClient:
                 yield [change for changes in news for change in changes if change.kv.key.startswith(prefix.encode())]
 
     def _call(self, serve):
-        return self._send(ETCD, self.timeout_s, serve)
+        return self._send(ETCD, self.timeout_s, serve, self.patience_s)

@@ -7,7 +7,7 @@ from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Pace, Stage, Verdict
 from mulligan.common.policy.timing import QUICKEST, SLOWEST
 
-from .network import WORKER
+from .network import CONTROLLER, ETCD, WORKER
 from .scheduler import ELSEWHERE
 from .world import World
 
@@ -70,6 +70,56 @@ def test_a_guard_at_rest_makes_two_calls_for_each_renewal_and_writes_nothing(who
         world.run(20)
         assert calls.count("worker") == pytest.approx(2 * 20 / QUICKEST.renew_s, abs=3)
         assert world.referee.record().revision == revision
+
+
+def test_a_busy_watcher_stands_in_for_etcd_with_no_call_given_up(whole_host):
+    with World(whole_host, min_wait_s=2) as world:
+        start_at(world, Pace(3))
+        world.stop_etcd(30)
+        world.keep_servers_busy(30, delay_s=2)
+        world.settle()
+        assert (world.referee.pauses_s, world.network.abandoned[CONTROLLER]) == ([], 0)
+
+
+def test_a_guard_gives_a_busy_etcd_more_time_and_is_quick_again_afterwards(whole_host):
+    with World(whole_host, min_wait_s=20) as world:
+        start_at(world, Pace(3))
+        world.keep_servers_busy(120, delay_s=2)
+        world.run(120)
+        assert world.network.abandoned[ETCD] == 2
+        assert world.referee.record().lease
+        world.run(10)
+        assert world.worker.store._etcd.patience_s == Pace(3).timeout_s()
+
+
+@pytest.mark.parametrize("pace", [Pace(5), SLOWEST], ids=str)
+def test_a_guard_that_joins_a_large_and_busy_cluster_freezes_nothing(whole_host, pace):
+    for seed in range(4):
+        with World(whole_host, seed, min_wait_s=2) as world:
+            start_at(world, pace)
+            world.power_off(0.1)
+            world.keep_servers_busy(20, delay_s=1)
+            world.run(0.2)
+            world.start_job()
+            world.settle()
+        assert not [line for line in world.referee.story if "froze" in line and "no renewal" in line]
+        assert not world.network.abandoned.total()
+
+
+@pytest.mark.parametrize(("last_boots", "ordered"), [(QUICKEST, SLOWEST), (Pace(3), SLOWEST), (Pace(3), Pace(3))])
+def test_a_guard_that_is_cut_before_its_first_write_keeps_the_last_boots_promise(whole_host, last_boots, ordered):
+    with World(whole_host, min_wait_s=2) as world:
+        world.set_pace(last_boots.renew_s)
+        world.run(2)
+        world.power_off(0.1)
+        world.set_pace(ordered.renew_s)
+        world.run(0.1)
+        grant = world.worker.store.grant_lease
+        world.worker.store.grant_lease = lambda seconds: world.clock.sleep(30) or grant(seconds)
+        job = world.start_job()
+        world.cut("total", 25)
+        world.run(25)
+        assert job.host == ELSEWHERE
 
 
 def run_until(world, condition):

@@ -82,8 +82,10 @@ def test_a_job_that_cannot_be_requeued_is_never_frozen_or_dropped(whole_host, fa
         pinned, other = world.start_job(pinned=True), world.start_job()
         assert pinned.copy.learnt
         world.power_off(20) if fault == "power" else world.cut(fault, 20)
-        world.settle()
+        world.run(19.9)
         assert list(world.scheduler.dropped_s) == ([] if whole_host or fault == "from the watcher" else [other.id])
+        world.settle()
+        assert pinned.id not in world.scheduler.dropped_s
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from mulligan.common.failover.lease import Lease
+from mulligan.common.failover.stand_in import StandIn
 
 from . import referee
 from .network import CONTROLLER, WORKER
@@ -116,7 +116,11 @@ class Cluster(RuleBasedStateMachine):
         self.cut("total", for_s, then_s)
 
     @precondition(_is_far_from_the_timer)
-    @rule(fault=_one_of("slow_calls", "time_calls_out", "stall_watch"), for_s=lengths_s, then_s=rests_s)
+    @rule(
+        fault=_one_of("slow_calls", "time_calls_out", "keep_servers_busy", "stall_watch"),
+        for_s=lengths_s,
+        then_s=rests_s,
+    )
     def delay(self, fault, for_s, then_s):
         self._inflict(fault, for_s, then_s)
 
@@ -292,6 +296,6 @@ def test_with_an_unconditional_verdict_a_job_runs_twice(whole_host):
 
 def test_without_the_guards_calls_an_etcd_outage_stops_jobs(monkeypatch):
     """One kind of scheduler is enough: with etcd down there is no verdict for them to differ on."""
-    monkeypatch.setattr(Lease, "call_watcher", lambda lease: 1)
+    monkeypatch.setattr(StandIn, "call", lambda _: 1)
     with pytest.raises(AssertionError, match="promise 4"):
         explore(whole_host=False, runs=300, sabotage=lambda world: None)

@@ -96,9 +96,9 @@ class Worker:
         if not self.pause.on:
             self._world.referee.resuming()
 
-    def call(self, receiver, timeout_s, serve):
+    def call(self, receiver, timeout_s, serve, patience_s):
         with self.tripwire.step(CALL):
-            return self._world.network.call(WORKER, receiver, timeout_s, serve)
+            return self._world.network.call(WORKER, receiver, timeout_s, serve, patience_s)
 
     def launch(self, job, age_s):
         key = f"start-{next(self._serial)}"

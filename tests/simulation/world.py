@@ -114,6 +114,9 @@ class World:
     def slow_calls(self, for_s):
         self._count("slow calls", for_s, self.network, "slow")
 
+    def keep_servers_busy(self, for_s, delay_s=2):
+        self._count(f"each call waits {delay_s} s", for_s, self.network, "busy_s", delay_s)
+
     def time_calls_out(self, for_s):
         self._count("calls time out", for_s, self.network, "flaky")
         self._healed_s = max(self._healed_s, self.clock.now_s + for_s + 2 * LATEST_S)
@@ -165,11 +168,11 @@ class World:
         process = self.clock.current.process
         return self.wall_s(process.host) if process else real()
 
-    def _count(self, name, for_s, owner, counter):
+    def _count(self, name, for_s, owner, counter, by=1):
         def add(step):
             setattr(owner, counter, getattr(owner, counter) + step)
 
-        self._fault(name, for_s, lambda: add(1), lambda: add(-1))
+        self._fault(name, for_s, lambda: add(by), lambda: add(-by))
 
     def _fault(self, name, for_s, begin, end):
         def heal():

@@ -12,6 +12,7 @@ from ..https import Server
 from ..keys import Keys
 from ..policy.blame import Strike
 from ..policy.records import Duplicate, Run, Verdict
+from ..policy.timing import PATIENCE_S
 from .hearings import Conviction, Hearing, Order, Step
 from .reports import Outcome, Receipt, Report
 from .switch import Switch
@@ -50,18 +51,18 @@ class WatcherClient:
 
     def acknowledge(self, host: str, timeout_s: float) -> tuple[Verdict, ...]:
         """Restarts the watcher's wait for this host, and returns the verdicts on it."""
-        return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s)
+        return self.call("/acknowledge", Request(host), tuple[Verdict, ...], timeout_s, PATIENCE_S)
 
     def release(self, host: str, pause: Switch) -> tuple[Verdict, ...]:
         """Like `acknowledge`, and the watcher stops relying on terms from before this pause."""
         return self.call("/release", Request(host, switch=pause), tuple[Verdict, ...], timeout_s=0.7)
 
-    def switch(self, offered: Switch | None = None) -> Switch:
-        return self.call("/switch", Request(switch=offered), Switch, timeout_s=3 if offered else 1)
+    def switch(self, offered: Switch | None = None, patience_s: float = 0) -> Switch:
+        return self.call("/switch", Request(switch=offered), Switch, 3 if offered else 1, patience_s)
 
     def introduce(self, port: int) -> str:
         """The address at which the watcher's probe of this port was answered."""
-        return self.call("/introduce", Request(port=port), str)
+        return self.call("/introduce", Request(port=port), str, patience_s=PATIENCE_S)
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         return self.call("/describe", Request(host, jobs=jobs), list[Run])
@@ -86,8 +87,10 @@ class WatcherClient:
         """An owner's question, and the answer as it came."""
         return self._server.post(path, Request(schedd, jobs=[job], owner=owner), timeout_s=5)
 
-    def call(self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None) -> Reply:
+    def call(
+        self, path: str, request: Request, kind: type[Reply], timeout_s: float | None = None, patience_s: float = 0
+    ) -> Reply:
         try:
-            return msgspec.json.decode(self._server.post(path, request, timeout_s), type=kind)
+            return msgspec.json.decode(self._server.post(path, request, timeout_s, patience_s), type=kind)
         except msgspec.DecodeError as error:
             raise NoAnswer(f"the watcher's answer makes no sense: {error}") from None

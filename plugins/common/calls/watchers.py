@@ -9,6 +9,7 @@ from typing import TypeVar
 from ..config import Setup
 from ..errors import KeysRefused, NoAnswer, Refused
 from ..policy.records import Duplicate, Run, Verdict
+from ..policy.timing import PATIENCE_S
 from ..roles import is_this_host
 from .endpoint import WatcherClient
 from .switch import Switch
@@ -44,7 +45,13 @@ class Watchers:
         return tuple({verdict.id: verdict for verdicts in answers for verdict in verdicts}.values())
 
     def switch(self) -> Switch:
-        return self.ask("", WatcherClient.switch)
+        return self.ask("", lambda watcher: watcher.switch(patience_s=PATIENCE_S))
+
+    def keep_open(self) -> None:
+        """Any call will do, and this is the cheapest."""
+        for watcher in self.by_name.values():
+            with suppress(NoAnswer):
+                watcher.switch(patience_s=PATIENCE_S)
 
     def introduce(self, port: int) -> str:
         for name in self.unprobed:

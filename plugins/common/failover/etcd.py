@@ -100,7 +100,7 @@ class Etcd:
     def __init__(self, urls: Sequence[str], context: ssl.SSLContext, timeout_s: float, connections: int = 1) -> None:
         self._members = [Server(url, context, timeout_s, connections, _NEED_LEADER) for url in urls]
         self._current = 0
-        self.timeout_s = timeout_s
+        self.timeout_s, self.patience_s = timeout_s, 0.0
 
     def read_prefix(self, prefix: str) -> tuple[list[Entry], int]:
         """Linearizable. Returns the entries and the revision that they were read at."""
@@ -155,7 +155,7 @@ class Etcd:
             raise NoAnswer("there are no lease hosts")
         index = self._current
         try:
-            return _decode(self._members[index].post(f"/v3/{path}", body, self.timeout_s), kind)
+            return _decode(self._members[index].post(f"/v3/{path}", body, self.timeout_s, self.patience_s), kind)
         except NoAnswer:
             self._leave(index)
             raise

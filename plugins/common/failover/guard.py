@@ -1,8 +1,8 @@
 """The guard: it freezes a worker's jobs before anyone could move them, and kills those that have been moved.
 
-It acts on notes that its parts keep: `lease` the clock and the verdicts, `tracker` the starts, and `old_copies` which
-of those have been replaced. Their steps run in separate threads under one lock, which is never held across a call to
-another host, so `enforce` is on time whatever the network does.
+It acts on notes that its parts keep: `lease` and `stand_in` the clock and the verdicts, `tracker` the starts, and
+`old_copies` which of those have been replaced. Their steps run in separate threads under one lock, which is never held
+across a call to another host, so `enforce` is on time whatever the network does.
 """
 
 import logging
@@ -24,8 +24,10 @@ from .fence import Fence
 from .guard_notes import GuardNotes, Tracked
 from .lease import Lease
 from .old_copies import OldCopies
+from .stand_in import StandIn
 from .standby import Standby
 from .store import Store
+from .terms import Drafter
 from .tracker import Tracker
 
 LOOK_S = 0.3
@@ -54,24 +56,24 @@ class Guard:
         self._boot_id, self._now = boot_id, now
         self._worker, self._fence, self._store = worker, fence, store
         notes, lock = self._notes, self._lock = notebook.load(), threading.Lock()
-        self._save = partial(notebook.try_to_save, notes)
+        save = self._save = partial(notebook.try_to_save, notes)
         self._surveyed_s = self._saved_s = self._leeway_s = self._refreeze_s = 0.0
         self._rerelease_s = 0.0
         self._released: set[str] = set()
-        self.lease = Lease(
+        drafter = Drafter(
             notes=notes,
-            lock=lock,
-            save=self._save,
             limits=limits,
             observe=observe,
+            has_freezer=fence.works,
+            whole_host=worker.whole_host,
             boot_id=boot_id,
-            worker=worker,
-            fence=fence,
-            store=store,
-            watcher=watcher,
             now=now,
         )
-        self.standby = Standby(notes=notes, lock=lock, save=self._save, lease=self.lease, store=store, watcher=watcher)
+        lease = self.lease = Lease(notes=notes, lock=lock, save=save, drafter=drafter, store=store, now=now)
+        self.stand_in = StandIn(
+            notes=notes, lock=lock, save=save, drafter=drafter, lease=lease, worker=worker, watcher=watcher, now=now
+        )
+        self.standby = Standby(notes=notes, lock=lock, save=save, stand_in=self.stand_in, store=store, watcher=watcher)
         self.old_copies = OldCopies(notes=notes, lock=lock, observe=observe, worker=worker, watcher=watcher, now=now)
         self.tracker = Tracker(
             notes=notes,

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from ..loops import Loop, Timer
+from ..policy.timing import KEEP_OPEN_S
 from .guard import LOOK_S, Guard
 
 _IDLE_S = 60
+_CALLS_A_LISTEN = 3
 
 
 class GuardLoops:
@@ -18,6 +20,7 @@ class GuardLoops:
     ) -> None:
         self._guard, self._after_look, self._at_rest = guard, after_look, False
         lease, self._pace = guard.lease, guard.lease.pace
+        self._calls = 0
 
         def renew_s() -> float:
             return lease.pace.renew_s
@@ -25,20 +28,23 @@ class GuardLoops:
         def recall_s() -> float:
             return lease.pace.retry_s()
 
+        def unhurried_s() -> float:
+            return max(1, renew_s())
+
         def unless_at_rest(period_s: Callable[[], float]) -> Timer:
             return lambda: _IDLE_S if self._at_rest else period_s()
 
         self.fencing = loop("freeze or thaw", self._look, look_s, urgent=True)
         self.renewing = loop("renew the lease", self._renew, _IDLE_S, lease.retry_s, urgent=True)
         self._calling = loop("reach the watcher", self._call, unless_at_rest(renew_s), recall_s, urgent=True)
-        self._listening = loop("hear of a pause", self._listen, unless_at_rest(lambda: 3 * renew_s()))
-        self._chores = loop("clean up", guard.do_chores, unless_at_rest(lambda: 1))
+        self._listening = loop("hear of a pause", self._listen, _IDLE_S)
+        self._chores = loop("clean up", guard.do_chores, unless_at_rest(unhurried_s))
         self._learning = loop("learn about new jobs", self._learn, _IDLE_S)
-        self._arming = loop("arm", self._arm, lambda: _IDLE_S if lease.introduced else max(1, renew_s()))
-        self._restless = (self._calling, self._listening, self._chores)
+        self._arming = loop("arm", self._arm, lambda: KEEP_OPEN_S if guard.stand_in.introduced else unhurried_s())
+        self._restless = (self._calling, self._chores)
 
     def start(self) -> "GuardLoops":
-        for loop in (self.fencing, self.renewing, *self._restless, self._learning, self._arming):
+        for loop in (self.fencing, self.renewing, *self._restless, self._listening, self._learning, self._arming):
             loop.start()
         return self
 
@@ -53,6 +59,7 @@ class GuardLoops:
         was_at_rest, self._at_rest = self._at_rest, self._guard.is_at_rest()
         old_pace, self._pace = self._pace, self._guard.lease.pace
         if not self._at_rest and (was_at_rest or self._pace != old_pace):
+            self._calls = 0
             for loop in self._restless:
                 loop.wake()
         if self._guard.has_chores():
@@ -61,8 +68,11 @@ class GuardLoops:
             self._learning.wake()
 
     def _arm(self) -> None:
-        self._guard.lease.introduce()
-        if self._guard.lease.is_outdated():
+        if self._guard.stand_in.introduced:
+            self._guard.stand_in.keep_open()
+            return
+        self._guard.stand_in.introduce()
+        if self._guard.lease.is_outdated() or not self._guard.lease.renewed_s:
             self.renewing.wake()
 
     def _renew(self) -> float:
@@ -72,14 +82,20 @@ class GuardLoops:
             self._wake_fencing()
 
     def _call(self) -> float:
-        next_s = self._guard.lease.call_watcher()
+        try:
+            next_s = self._guard.stand_in.call()
+        finally:
+            # Between two calls, so that it finds their connection free and needs none of its own.
+            if self._calls % _CALLS_A_LISTEN == 0:
+                self._listening.wake()
+            self._calls += 1
         if self._guard.is_fencing():
             self.fencing.wake()
         fresh_s = self._guard.lease.fresh_for_s()  # at rest, the look notices when that runs out
         return fresh_s if fresh_s > 0 and not self._at_rest else next_s
 
     def _listen(self) -> None:
-        if not self._guard.lease.is_fresh():
+        if self._guard.stand_in.is_needed():
             self._guard.standby.listen_to_watcher()
 
     def _learn(self) -> None:

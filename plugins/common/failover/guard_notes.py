@@ -4,8 +4,11 @@ from msgspec import Struct, field
 
 from ..calls.switch import Switch, announce
 from ..policy.records import Duplicate, Pace, Run, Stage, Start, Verdict, Waits
-from ..policy.timing import GuardClock, binding_waits
+from ..policy.timing import GuardClock, binding_waits, call_interval_s
 from ..policy.verdicts import Fate, fate_of_start
+
+_DOUBT_AFTER_S = 15
+"""After a silence this long, the scheduler's own timer may have requeued a job."""
 
 
 class Tracked(Struct):
@@ -65,6 +68,17 @@ class GuardNotes(Struct):
         if switch.paused != old.paused:
             announce(switch)
         return True
+
+    def confirm(self, sent_s: float, verdicts: tuple[Verdict, ...]) -> None:
+        """etcd or the watchers have answered a call that was sent then."""
+        if self.clock.silence_s(sent_s) >= _DOUBT_AFTER_S and self.promises:
+            missed_calls = sent_s - self.clock.restarted_s > 2 * call_interval_s(self.promises, self.pace)
+            for job in self.tracked.values():
+                if job.frozen or missed_calls:
+                    job.ask_at_s, job.doubted = 0, job.frozen
+        self.clock = self.clock.confirmed(sent_s)
+        if sent_s >= self.verdicts_as_of_s:
+            self.verdicts, self.verdicts_as_of_s = verdicts, sent_s
 
     def is_fencing(self) -> bool:
         return bool(self.verdicts) or any(job.frozen for job in self.tracked.values())

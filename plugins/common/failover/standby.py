@@ -8,7 +8,7 @@ from ..calls.switch import Switch
 from ..calls.watchers import Watchers
 from ..errors import NoAnswer
 from .guard_notes import GuardNotes
-from .lease import Lease
+from .stand_in import StandIn
 from .store import Store
 
 
@@ -19,12 +19,12 @@ class Standby:
         notes: GuardNotes,
         lock: threading.Lock,
         save: Callable[[], None],
-        lease: Lease,
+        stand_in: StandIn,
         store: Store,
         watcher: Watchers,
     ) -> None:
         self._notes, self._lock, self._save = notes, lock, save
-        self._lease, self._store, self._watcher = lease, store, watcher
+        self._stand_in, self._store, self._watcher = stand_in, store, watcher
 
     def is_paused(self) -> bool:
         return self._notes.switch.paused
@@ -38,8 +38,8 @@ class Standby:
 
     def listen_to_watcher(self) -> None:
         """Without etcd, the watchers are told what a pause does to the terms."""
-        if self._notes.tracked and self.ask() and self._notes.promises and not self._lease.is_fresh():
-            self._lease.release()
+        if self._notes.tracked and self.ask():
+            self._stand_in.release()
 
     def ask(self) -> bool:
         """Whether mulligan is paused: by the watcher's word or, failing that, by the last that was heard."""

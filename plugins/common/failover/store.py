@@ -89,9 +89,9 @@ class Store:
     def set_pace(self, pace: Pace) -> None:
         self._etcd.transact([], [put(_PACE, msgspec.json.encode(pace))])
 
-    def allow(self, timeout_s: float) -> None:
+    def allow(self, timeout_s: float, patience_s: float = 0) -> None:
         """For each call from now on."""
-        self._etcd.timeout_s = timeout_s
+        self._etcd.timeout_s, self._etcd.patience_s = timeout_s, patience_s
 
     def offer_switch(self, switch: Switch) -> Switch:
         """Write it unless etcd has a later one. Returns the latest."""

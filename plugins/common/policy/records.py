@@ -98,9 +98,9 @@ class Pace(Struct, frozen=True):
         """After this long without etcd, the guard calls the watcher."""
         return self.renew_s + max(0.4, self.renew_s / 2)
 
-    def timeout_s(self, hurried: bool = True) -> float:
-        """For a call to etcd or the watcher. Each one that is given up costs them a new handshake."""
-        return max(0.6, self.renew_s / 2) * (1 if hurried else 3)
+    def timeout_s(self) -> float:
+        """For a call to reach etcd or the watcher."""
+        return max(0.6, self.renew_s / 2)
 
     def retry_s(self, hurried: bool = True) -> float:
         return self.renew_s * (0.25 if hurried else 1.5)
