@@ -3,8 +3,8 @@
 import re
 import shlex
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ from ..common.printable import printable
 from .jobs import OwnJobs, print_json
 
 _REPORT_LAG_S, _ASK_AGAIN_S = 1, 0.2
+_MOST_IN_FULL = 20
 _THEN = {"end": "the job ended", "restart": "restarted in place", "requeue": "queued again", "retain": "held", "": ""}
 _UNSEEN = "its end has not been reported: it has only just ended, its host failed, or mulligan did not run there"
 
 
-def explain_jobs(folder: Path, job: str, as_json: bool) -> None:
+def explain_jobs(folder: Path, job: str, as_json: bool, unfolded: bool) -> None:
     own = OwnJobs(folder, job)
     views: dict[str, JobView] | None = None
     story, troubles = Story([], []), []
@@ -39,9 +40,45 @@ def explain_jobs(folder: Path, job: str, as_json: bool) -> None:
         attempts[report.job].append(report)
     for kept in story.files:
         files[kept.job].append(kept)
-    if not (ids := sorted({*attempts, *(views or ())}, key=lambda id: list(map(int, re.findall(r"\d+", id))))):
+    if not (found := [*attempts, *(id for id in views or () if id not in attempts)]):
         raise MulliganError(" ".join(troubles) or f"You have no job {own.id} in the queue or in the history.")
-    show_jobs([_describe(own, id, views, attempts[id], files[id]) for id in ids], troubles, as_json)
+    if len(found) > _MOST_IN_FULL and not (as_json or unfolded):
+        lines, found = fold_jobs(own.id, found, views, attempts)
+        click.echo("\n".join(lines) + "\n" * bool(found or troubles))
+    if found or troubles:
+        jobs = [_describe(own, id, views, attempts[id], files[id]) for id in sorted(found, key=_numbers)]
+        show_jobs(jobs, troubles, as_json)
+
+
+def fold_jobs(
+    family: str, ids: list[str], views: Mapping[str, JobView] | None, attempts: Mapping[str, list[Report]]
+) -> tuple[list[str], list[str]]:
+    """A count of the jobs by how they stand, and the few that are worth showing in full."""
+    counts, pressing, troubled = Counter[str](), [], []
+    for id in ids:
+        reports, state = attempts.get(id, []), _state(id, views)
+        if state in ("finished", "unknown") and reports and reports[-1].next == "end":
+            state = "failed" if reports[-1].code else "succeeded"
+        counts[state] += 1
+        if state in ("failed", "retained", "held"):
+            pressing.append(id)
+        elif len(reports) > 1 or (reports and (reports[0].code or reports[0].blame)):
+            troubled.append(id)
+    shown = [*sorted(pressing, key=_numbers), *sorted(troubled, key=_numbers)][:_MOST_IN_FULL]
+    totals = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+    which = f"Below are {len(shown)} of the {len(pressing) + len(troubled):,} that failed, are held or ran again"
+    return [
+        f"Job {family}: {len(ids):,} jobs: {totals}.",
+        f"{which if shown else 'No attempt is known to have failed'}. --all shows every job.",
+    ], shown
+
+
+def _numbers(id: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", id)))
+
+
+def _state(id: str, views: Mapping[str, JobView] | None) -> str:
+    return "unknown" if views is None else views[id].state if id in views else "finished"
 
 
 def show_jobs(jobs: list[dict[str, Any]], troubles: list[str], as_json: bool) -> None:
@@ -72,8 +109,7 @@ def _lags(story: Story, views: dict[str, JobView]) -> bool:
 def _describe(
     own: OwnJobs, id: str, views: dict[str, JobView] | None, reports: list[Report], files: list[Kept]
 ) -> dict[str, Any]:
-    view = (views or {}).get(id)
-    state = view.state if view else "unknown" if views is None else "finished"
+    view, state = (views or {}).get(id), _state(id, views)
     settings = own.settings(view) if view and state != "finished" else None
     running = reports[-1] if reports and state in ("running", "ending", "unknown") else None
     return {

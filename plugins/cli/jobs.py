@@ -6,6 +6,7 @@ import pwd
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 import click
@@ -20,8 +21,14 @@ from ..common.policy.attempts import refusal, settings_in_force
 from ..common.policy.attributes import read_settings, show_settings
 from ..common.policy.rules import rules_for
 from ..common.printable import printable
-from ..common.runner.clerk_client import ask
+from ..common.runner.clerk_client import ask_for_json
 from .adapters import open_jobs
+
+
+class _Reply(msgspec.Struct):
+    answer: list[Story] = []
+    """One from each controller."""
+    trouble: str = ""
 
 
 class OwnJobs:
@@ -47,11 +54,18 @@ class OwnJobs:
 
     def story(self, job: str) -> Story:
         try:
-            parts = msgspec.convert(ask(ask="story", job=job), list[Story])
+            reply = msgspec.json.decode(ask_for_json(ask="story", job=job), type=_Reply)
         except (FileNotFoundError, ConnectionRefusedError):
             raise NoAnswer("`mulligan serve` does not run on this host") from None
         except OSError as error:
             raise NoAnswer(str(error)) from None
+        except msgspec.DecodeError:
+            raise NoAnswer("the clerk's answer was cut short") from None
+        if reply.trouble:
+            raise NoAnswer(reply.trouble)
+        parts = reply.answer
+        if len(parts) == 1:
+            return Story(sorted(parts[0].attempts, key=attrgetter("run", "began")), parts[0].files)
         # An attempt's start and its end can have gone to different controllers.
         reports = sorted(
             (report for part in parts for report in part.attempts), key=lambda r: (r.run, r.began, r.ended or 0)

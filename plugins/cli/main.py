@@ -96,10 +96,11 @@ def resume(folder: Path, job: str, runs_dir: str | None, here: bool, as_json: bo
 
 @main.command()
 @_job
+@click.option("--all", "unfolded", is_flag=True, help="Every job of a large array, and not a summary.")
 @runs_dir_option
 @json_option
 @click.pass_obj
-def explain(folder: Path, job: str, runs_dir: str | None, as_json: bool) -> None:
+def explain(folder: Path, job: str, unfolded: bool, runs_dir: str | None, as_json: bool) -> None:
     """Show your job's or run's attempts, who was blamed and why, and what happens next."""
     if names_run(job, runs_dir):
         from .runs import explain_run
@@ -108,7 +109,7 @@ def explain(folder: Path, job: str, runs_dir: str | None, as_json: bool) -> None
         return
     from .explain import explain_jobs
 
-    explain_jobs(folder, job, as_json)
+    explain_jobs(folder, job, as_json, unfolded)
 
 
 for _module in (key_commands, install_commands, watch_commands, admin_commands):

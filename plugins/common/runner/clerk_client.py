@@ -37,16 +37,22 @@ def ask(**fields: object) -> Any:
     """Raises OSError without an answer."""
     import json
 
-    connection = _send(fields, _ANSWER_S)
     try:
-        reply = json.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")) or b'{"trouble": "it hung up"}')
+        reply = json.loads(ask_for_json(**fields))
     except ValueError:
         raise OSError("the clerk's answer was cut short") from None
-    finally:
-        connection.close()
     if "trouble" in reply:
         raise (SilentWatcher if reply.get("silent") else OSError)(reply["trouble"])
     return reply["answer"]
+
+
+def ask_for_json(**fields: object) -> bytes:
+    """An object with the `answer` or the `trouble`, for a caller that has a quicker decoder."""
+    connection = _send(fields, _ANSWER_S)
+    try:
+        return b"".join(iter(lambda: connection.recv(1 << 16), b"")) or b'{"trouble": "it hung up"}'
+    finally:
+        connection.close()
 
 
 def _send(fields: dict[str, object], timeout_s: float) -> _socket.socket:
