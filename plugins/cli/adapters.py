@@ -1,9 +1,15 @@
 """Picks the scheduler's adapter. Each is imported on use, so that a guard loads only its own."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ..common.config import Config
 from ..common.door import Door
 from ..common.errors import MulliganError
-from ..common.scheduler import Gate, Jobs, Queue, Repairs, Site, Worker
+
+if TYPE_CHECKING:
+    from ..common.scheduler import Gate, Jobs, Queue, Repairs, Site, Worker
 
 
 def open_queue(config: Config, door: Door) -> Queue:
@@ -39,6 +45,17 @@ def open_jobs(config: Config, door: Door) -> Jobs:
     from ..condor.jobs import CondorJobs
 
     return CondorJobs(door)
+
+
+def list_workers(config: Config, door: Door) -> tuple[list[str], dict[str, str]]:
+    """In one query: the hosts that should have a guard now, and by host the reason if it takes no jobs."""
+    if config.scheduler == "slurm":
+        from ..slurm.controller import RESTING, Controller
+
+        nodes = Controller(door).nodes()
+        return [node.name for node in nodes if not node.flags & RESTING], {node.name: node.out_for for node in nodes}
+    reasons = open_jobs(config, door).reasons()
+    return sorted(reasons), reasons
 
 
 def open_gate(config: Config, door: Door, host: str = "") -> Gate:

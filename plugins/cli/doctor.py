@@ -53,7 +53,7 @@ def _run_checks(folder: Path) -> tuple[list[Check], Survey | None]:
     setup, site, roles = open_host(folder)
     if setup.config.scheduler == "deadline":
         return check_farm(setup), None
-    survey = take_survey(setup, site)
+    survey = take_survey(setup)
     return check_cluster(setup, site, roles, survey), survey
 
 

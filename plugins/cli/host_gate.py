@@ -18,7 +18,7 @@ from ..common.errors import MulliganError, NoAnswer
 from ..common.policy.blame import BY_HAND
 from ..common.printable import printable
 from ..common.roles import is_this_host
-from .adapters import open_gate
+from .adapters import list_workers, open_gate
 from .host import open_host
 from .options import admin_name
 
@@ -41,10 +41,11 @@ def _order(folder: Path, typed: str, reason: str) -> None:
 
         click.echo(set_worker(setup, typed.strip(), reason))
         return
-    setup, site, roles = open_host(folder)
-    matches = [name for name in site.workers() if wanted in (name.lower(), name.lower().partition(".")[0])]
+    setup, _, roles = open_host(folder)
+    names, _ = list_workers(setup.config, door := Door(timeout_s=30))
+    matches = [name for name in names if wanted in (name.lower(), name.lower().partition(".")[0])]
     name = matches[0] if len(matches) == 1 else typed.strip()
-    gate = open_gate(setup.config, Door(timeout_s=30), name)
+    gate = open_gate(setup.config, door, name)
     if not (gate.reaches_any_host or setup.config.self_disable):
         raise MulliganError("hosts.rule or jobs.runner is off, so START has no clause of mulligan's.")
     if gate.reaches_any_host or (roles.worker and is_this_host(name.lower())):

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cache
 
 _NUMBERED = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 
@@ -11,8 +10,7 @@ _NUMBERED = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 def fold_hosts(names: Collection[str], width: int) -> str:
     """`n[1-3,7],gpu1`. What does not fit in about `width` is left out, and `...` says so."""
     families: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name in sorted(names, key=natural_order):
-        prefix, digits, suffix = _parts(name)
+    for prefix, suffix, _, digits in sorted(map(natural_order, names)):
         families[prefix, suffix].append(digits)
     folded: list[str] = []
     room = width
@@ -30,13 +28,8 @@ def fold_hosts(names: Collection[str], width: int) -> str:
 
 def natural_order(name: str) -> tuple[str, str, int, str]:
     """n2 comes before n10."""
-    prefix, digits, suffix = _parts(name)
+    prefix, digits, suffix = match.groups() if (match := _NUMBERED.fullmatch(name)) else (name, "", "")
     return prefix, suffix, len(digits), digits
-
-
-@cache
-def _parts(name: str) -> tuple[str, str, str]:
-    return (match[1], match[2], match[3]) if (match := _NUMBERED.fullmatch(name)) else (name, "", "")
 
 
 def _ranges(numbers: list[str]) -> Iterator[str]:

@@ -6,11 +6,11 @@ import click
 
 from ..common.calls.watchers import Watchers
 from ..common.errors import MulliganError, NoAnswer
-from .host import open_host
+from .host import open_keys
 
 
 def declare_lost(folder: Path, typed: str) -> None:
-    setup, _, _ = open_host(folder)
+    setup, _ = open_keys(folder)
     if setup.config.scheduler == "deadline":
         raise MulliganError("On Deadline, mulligan moves no task. Requeue that Worker's tasks in the Monitor.")
     if not setup.config.failover.enabled or setup.config.observe:

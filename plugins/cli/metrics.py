@@ -54,7 +54,7 @@ def export_metrics(folder: Path, output: Path | None) -> None:
     if output and not output.parent.is_dir():
         raise MulliganError(f"{output.parent} is missing. Name a file in node_exporter's textfile folder.")
     setup, site, roles = open_host(folder)
-    survey, now_s = take_survey(setup, site), time.time()
+    survey, now_s = take_survey(setup), time.time()
     with closing(Trail(LOG_DIR, Sieve(since_s=now_s - _EVENT_WINDOW_S))) as trail:
         events = Counter(entry.event for entry in trail.read())
     expiry_s = changed = None

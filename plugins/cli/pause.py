@@ -13,14 +13,12 @@ import click
 from ..common.calls.endpoint import WatcherClient
 from ..common.calls.switch import SWITCH_FILE, Switch, Switchboard, SwitchNotes
 from ..common.config import Setup
-from ..common.config_file import load_setup
 from ..common.errors import KeysRefused, MulliganError, NoAnswer, Refused
 from ..common.failover.store import Store, member_urls, open_store
-from ..common.keys import check_keys
 from ..common.notebook import Notebook
 from ..common.policy.records import Stage
 from ..common.printable import printable
-from ..common.roles import local_roles
+from .host import open_keys
 from .options import admin_name
 
 MOST_REASON_LETTERS = 200
@@ -30,13 +28,11 @@ _Keeper = Callable[[Switch | None], Switch]
 
 def throw_switch(folder: Path, paused: bool, reason: str = "") -> None:
     """It asks the scheduler nothing, because that may be what is broken."""
-    setup = load_setup(folder)
+    setup, roles = open_keys(folder)
     if setup.config.scheduler == "deadline":
         raise MulliganError("On Deadline, disable the Mulligan event plugin in the Monitor, or set `mode: observe`.")
     if len(reason := " ".join(reason.split())) > MOST_REASON_LETTERS:
         raise MulliganError(f"The reason is too long. Keep it to {MOST_REASON_LETTERS} characters.")
-    roles = local_roles(setup.config, worker=False)
-    check_keys(setup, roles)
     keepers: dict[str, _Keeper] = {
         f"the watcher on {name}": partial(_tell_watcher, WatcherClient(setup, name), name == roles.controller)
         for name in setup.config.controllers
@@ -73,7 +69,7 @@ def _tell_all(keepers: dict[str, _Keeper], switch: Switch | None) -> tuple[list[
             try:
                 answers.append(call.result())
             except NoAnswer as error:
-                troubles[name] = "its release has no pause" if "answered 400" in str(error) else str(error)
+                troubles[name] = str(error)
     return answers, troubles
 
 
@@ -109,7 +105,7 @@ def _explain(setup: Setup, troubles: dict[str, str]) -> None:
         return
     if list(troubles) == ["etcd"]:
         click.echo(f"{_show(troubles)} The watcher tells the guards, and etcd once that is back.")
-    elif setup.config.failover.enabled and "etcd" not in troubles and "no pause" not in _show(troubles):
+    elif setup.config.failover.enabled and "etcd" not in troubles:
         click.echo(f"{_show(troubles)} It takes the order from etcd when it is back.")
     else:
         raise MulliganError(f"{_show(troubles)} Run this again on that host, or when it is back.")

@@ -9,23 +9,22 @@ import msgspec
 
 from ..common.calls.endpoint import Request, WatcherClient
 from ..common.config import Setup
-from ..common.config_file import load_setup
 from ..common.durations import show_duration
 from ..common.errors import MulliganError, NoAnswer
 from ..common.failover.sightings import SIGHTINGS_FILE, BadHost, LostRun, Sightings
-from ..common.keys import check_keys
 from ..common.notebook import Notebook
 from ..common.printable import printable
-from ..common.roles import local_roles
+from ..common.roles import Roles
+from .host import open_keys
 
 _MOST_LINES = 20
 
 
 def show_report(folder: Path, as_json: bool) -> None:
-    setup = load_setup(folder)
+    setup, roles = open_keys(folder)
     if setup.config.scheduler == "deadline":
         raise MulliganError("On Deadline, observe mode only alerts.")
-    seen = gather(_fetch(setup))
+    seen = gather(_fetch(setup, roles))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(summarize(seen))))
     elif not seen.since_s:
@@ -87,9 +86,8 @@ def describe(seen: Sightings) -> list[str]:
     return lines + [f"{_show_time(at_s)}  {host}  {text}" for at_s, host, text in sorted(events)[-_MOST_LINES:]]
 
 
-def _fetch(setup: Setup) -> list[Sightings]:
-    roles, parts, troubles = local_roles(setup.config, worker=False), [], []
-    check_keys(setup, roles)
+def _fetch(setup: Setup, roles: Roles) -> list[Sightings]:
+    parts, troubles = [], []
     for name in setup.config.controllers:
         try:
             parts.append(WatcherClient(setup, name).call("/sightings", Request(), Sightings, timeout_s=10))

@@ -14,8 +14,7 @@ import msgspec
 from ..common.config import Setup
 from ..common.errors import NoAnswer
 from ..common.printable import printable
-from ..common.scheduler import Site
-from .host import open_host
+from .host import open_keys
 from .status_table import status_lines
 from .survey import take_survey
 
@@ -25,8 +24,8 @@ _REST_PER_WORK = 10
 
 
 def show_status(folder: Path, as_json: bool, unfolded: bool, watch: bool) -> None:
-    setup, site, _ = open_host(folder)
-    report = partial(_report, setup, site, as_json, unfolded)
+    setup, _ = open_keys(folder)
+    report = partial(_report, setup, as_json, unfolded)
     if not watch:
         click.echo(report())
         return
@@ -34,10 +33,10 @@ def show_status(folder: Path, as_json: bool, unfolded: bool, watch: bool) -> Non
         _keep_showing(report, as_json)
 
 
-def _report(setup: Setup, site: Site, as_json: bool, unfolded: bool) -> str:
+def _report(setup: Setup, as_json: bool, unfolded: bool) -> str:
     if setup.config.scheduler == "deadline":
         return _farm_report(setup, as_json)
-    survey = take_survey(setup, site)
+    survey = take_survey(setup)
     if as_json:
         return msgspec.json.format(msgspec.json.encode(survey)).decode()
     return "\n".join(status_lines(setup.config.scheduler, survey, unfolded))

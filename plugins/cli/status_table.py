@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import click
+from msgspec import Struct
 
 from ..common.durations import show_duration
 from ..common.policy.blame import DISABLED, SUSPECT
@@ -25,7 +25,7 @@ _COLOURS = {
 }
 
 
-class _Row(NamedTuple):
+class _Row(Struct):
     name: str
     failover: str
     service: str
@@ -35,8 +35,12 @@ class _Row(NamedTuple):
 
 def status_lines(scheduler: str, survey: Survey, unfolded: bool = False) -> list[str]:
     lines = [click.style(f"{scheduler}: {_summary(survey)}", bold=True), *_parts(survey)]
-    rows = sorted(_rows(survey), key=lambda row: (_urgency(row), natural_order(row.name)))
-    groups = [[row] for row in rows] if unfolded else list(_fold(rows))
+    kinds = defaultdict(list)
+    for row in _rows(survey):
+        kinds[row.failover, row.service].append(row)
+    groups: list[list[_Row]] = []
+    for rows in sorted(kinds.values(), key=lambda rows: _urgency(rows[0])):
+        groups += ([row] for row in _by_name(rows)) if unfolded else _fold(rows)
     return [*lines, "", *_table([_HEADER, *map(_cells, groups)])] if groups else lines
 
 
@@ -72,15 +76,16 @@ def _parts(survey: Survey) -> list[str]:
 def _rows(survey: Survey) -> Iterator[_Row]:
     workers, out = {worker.name: worker for worker in survey.workers}, {host.name: host for host in survey.out}
     serving = OutOfService("", "unknown" if survey.scheduler_trouble else "in", "")
-    for name in workers.keys() | out.keys():
+    for name in workers | out:
         # A node that is powered down to save energy can be out, and needs no guard.
         worker = workers[name] if survey.failover and name in workers else WorkerState(name, "-")
-        host = out.get(name, serving)
-        repeated = host.state == worker.state == "lost"
-        reason = "" if repeated else host.reason.removeprefix(SUSPECT).removeprefix(DISABLED).removeprefix("mulligan: ")
+        host, detail = out.get(name, serving), worker.detail
+        if host.reason and not host.state == worker.state == "lost":
+            reason = host.reason.removeprefix(SUSPECT).removeprefix(DISABLED).removeprefix("mulligan: ")
+            detail = "; ".join(filter(None, (reason, detail)))
         # HTCondor goes on listing a dead worker for a while.
         service = "lost" if worker.state == "lost" and host.state == "in" else host.state
-        yield _Row(name, worker.state, service, worker.wait_s, "; ".join(filter(None, (reason, worker.detail))))
+        yield _Row(name, worker.state, service, worker.wait_s, detail)
 
 
 def _urgency(row: _Row) -> tuple[int, int, str, str]:
@@ -90,14 +95,17 @@ def _urgency(row: _Row) -> tuple[int, int, str, str]:
 
 
 def _fold(rows: list[_Row]) -> Iterator[list[_Row]]:
-    kinds: dict[tuple[str, str], dict[str, list[_Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        kinds[row.failover, row.service][row.detail].append(row)
-    for by_detail in kinds.values():
-        plain = by_detail.pop("", [])
-        groups = sorted(by_detail.values(), key=len, reverse=True)
-        rest = [row for group in groups[_ROWS_OF_A_KIND - 1 :] for row in group]
-        yield from filter(None, (*groups[: _ROWS_OF_A_KIND - 1], rest, plain))
+    """Those of one kind, by their detail."""
+    by_detail = defaultdict(list)
+    for row in _by_name([row for row in rows if row.detail]):
+        by_detail[row.detail].append(row)
+    groups = sorted(by_detail.values(), key=len, reverse=True)
+    rest = [row for group in groups[_ROWS_OF_A_KIND - 1 :] for row in group]
+    return filter(None, (*groups[: _ROWS_OF_A_KIND - 1], rest, [row for row in rows if not row.detail]))
+
+
+def _by_name(rows: list[_Row]) -> list[_Row]:
+    return sorted(rows, key=lambda row: natural_order(row.name))
 
 
 def _cells(rows: list[_Row]) -> tuple[str, ...]:

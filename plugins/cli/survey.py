@@ -18,8 +18,7 @@ from ..common.keys import etcd_context
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import HostRecord, Pace, Stage
 from ..common.roles import Roles
-from ..common.scheduler import Site
-from .adapters import open_jobs
+from .adapters import list_workers
 
 Result = TypeVar("Result")
 
@@ -77,46 +76,55 @@ class Survey(Struct, frozen=True):
         return Counter(host.state for host in self.out)
 
 
-def take_survey(setup: Setup, site: Site) -> Survey:
+class _Guards(Struct):
+    """What etcd says of the workers."""
+
+    states: dict[str, WorkerState] = {}
+    present: set[str] = set()
+    """Those with a lease or a verdict, which matter even if the scheduler has forgotten them."""
+    renewals_s: set[float] = set()
+
+    def state_of(self, name: str) -> WorkerState:
+        return self.states.get(name) or worker_state(name, HostRecord())
+
+
+def take_survey(setup: Setup) -> Survey:
     config = setup.config
     if config.scheduler == "deadline":
         return _survey_farm(setup)
     watched = "watcher" in Roles(config.controller, False, None).services(config)
     controllers = config.controllers if watched else ()
-    with ThreadPoolExecutor(len(controllers) + 2) as pool:
-        listing = pool.submit(_ask, site.workers)
-        reasoning = pool.submit(_ask, open_jobs(config, Door(timeout_s=30)).reasons)
+    with ThreadPoolExecutor(len(controllers) + 1) as pool:
+        listing = pool.submit(_ask, partial(list_workers, config, Door(timeout_s=30)))
         watching = pool.map(partial(_ask_watcher, setup), controllers)
-        records, member_troubles = _read_etcd(setup) if config.failover.enabled else ({}, {})
-    (names, listing_trouble), (reasons, reasons_trouble) = listing.result(), reasoning.result()
+        guards, member_troubles = _read_etcd(setup) if config.failover.enabled else (_Guards(), {})
+    listed, scheduler_trouble = listing.result()
+    names, reasons = listed or (None, {})
     watchers = dict(zip(controllers, watching, strict=True))
     troubles = {name: trouble for name, (trouble, _) in watchers.items() if trouble}
-    # A host with a verdict matters even after the scheduler has forgotten it.
-    known = {name for name, record in (records or {}).items() if record.verdicts or record.lease or names is None}
-    leased = (record.terms for record in (records or {}).values() if record.terms and record.lease)
+    known = () if not guards else guards.states if names is None else guards.present
     return Survey(
         mode=config.mode,
         failover=config.failover.enabled,
         watcher_trouble="; ".join(f"on {n}: {text}" if len(watchers) > 1 else text for n, text in troubles.items()),
-        scheduler_trouble=listing_trouble or reasons_trouble,
+        scheduler_trouble=scheduler_trouble,
         member_troubles=member_troubles,
         workers=[
-            WorkerState(name, "unknown") if records is None else worker_state(name, records.get(name, HostRecord()))
-            for name in sorted(known.union(names or ()))
+            guards.state_of(name) if guards else WorkerState(name, "unknown")
+            for name in sorted({*known, *(names or ())})
         ],
-        out=out_of_service(reasons or {}),
+        out=out_of_service(reasons),
         paused=max((paused for _, paused in watchers.values() if paused is not None), default=None),
         watchers=len(watchers),
         watchers_well=len(watchers) - len(troubles),
-        renew_s=max((terms.pace.renew_s for terms in leased), default=Pace().renew_s),
+        renew_s=max(guards.renewals_s if guards else (), default=Pace().renew_s),
     )
 
 
 def out_of_service(reasons: Mapping[str, str]) -> list[OutOfService]:
     return [
         OutOfService(name, next(state for start, state in _OUT_BY_PREFIX.items() if reason.startswith(start)), reason)
-        for name, reason in sorted(reasons.items())
-        if reason
+        for name, reason in sorted(pair for pair in reasons.items() if pair[1])
     ]
 
 
@@ -147,7 +155,7 @@ def _survey_farm(setup: Setup) -> Survey:
     return Survey(setup.config.mode, False, "", trouble, {}, workers, out_of_service(reasons))
 
 
-def _read_etcd(setup: Setup) -> tuple[dict[str, HostRecord] | None, dict[str, str]]:
+def _read_etcd(setup: Setup) -> tuple[_Guards | None, dict[str, str]]:
     """Every member is asked for one key, and only one for all: that is megabytes on a large cluster."""
     context = etcd_context(setup)
     members = {url: Etcd([url], context, timeout_s=2) for url in member_urls(setup)}
@@ -156,10 +164,21 @@ def _read_etcd(setup: Setup) -> tuple[dict[str, HostRecord] | None, dict[str, st
     troubles = {url: trouble for url, (_, trouble) in zip(members, answers, strict=True)}
     for url, member in members.items():
         if not troubles[url]:
-            records, troubles[url] = _ask(Store(member).read_all)
-            if records is not None:
-                return records, troubles
+            guards, troubles[url] = _ask(partial(_read_guards, Store(member)))
+            if guards:
+                return guards, troubles
     return None, troubles
+
+
+def _read_guards(store: Store) -> _Guards:
+    guards = _Guards()
+    for name, record in store.scan():
+        guards.states[name] = worker_state(name, record)
+        if record.lease or record.verdicts:
+            guards.present.add(name)
+        if record.lease and record.terms:
+            guards.renewals_s.add(record.terms.pace.renew_s)
+    return guards
 
 
 def _ask_watcher(setup: Setup, name: str) -> tuple[str, str | None]:

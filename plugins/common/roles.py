@@ -2,7 +2,6 @@
 
 import socket
 
-import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -52,4 +51,6 @@ def is_this_host(name: str) -> bool:
         addresses = {info[4][0] for info in socket.getaddrinfo(name, None)}
     except socket.gaierror:
         return False
+    import psutil  # here, because most commands need nothing else of it
+
     return any(entry.address in addresses for entries in psutil.net_if_addrs().values() for entry in entries)

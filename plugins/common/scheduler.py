@@ -205,9 +205,6 @@ class Site(Protocol):
     def activate(self, roles: Roles, changed: bool) -> None:
         """Bring this host's daemons, and its queue, in line with the files."""
 
-    def workers(self) -> list[str]:
-        """The hosts that should have a guard now."""
-
     def review(self) -> Review: ...
 
 

@@ -73,11 +73,6 @@ class CondorSite:
     def _is_loaded(self) -> bool:
         return setting(self._door, "MULLIGAN_STAMP") == setting(self._door, "MULLIGAN_STAMP", "-master")
 
-    def workers(self) -> list[str]:
-        argv = ["condor_status", "-constraint", "DynamicSlot =!= true && Offline =!= true"]
-        rows = query(self._door, argv, ["splitSlotName(Name)[1]"])
-        return sorted({name.lower() for (name,) in rows})
-
     def review(self) -> Review:
         controller = controller_name(self._config) or self._config.controller
         schedd = ["-schedd"] if is_this_host(controller) else ["-name", controller, "-schedd"]

@@ -37,9 +37,6 @@ class DeadlineSite:
     def review(self) -> Review:
         raise NoAnswer("mulligan does not read Deadline's timers")
 
-    def workers(self) -> list[str]:
-        return []  # none has a guard
-
 
 def read_farm(setup: Setup) -> list[FarmWorker]:
     share, now_s = Share(placement_of(setup).shared_dir), time.time()

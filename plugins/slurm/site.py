@@ -12,7 +12,7 @@ from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.roles import Roles
 from ..common.scheduler import Finding, Review
 from .conf import Setting, SlurmConf, conf_candidates, find_conf, option_value
-from .controller import RESTING, Controller, leading_number
+from .controller import Controller, leading_number
 from .hooks import Hooks, hooks_are_current, review_hooks
 from .squeue import installed_release
 from .worker import node_name, reload_slurmd
@@ -69,9 +69,6 @@ class SlurmSite:
         ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
         timers = all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
         return timers and hooks_are_current(conf, live)
-
-    def workers(self) -> list[str]:
-        return [node.name for node in self._controller.nodes() if not node.flags & RESTING]
 
     def review(self) -> Review:
         live = self._controller.settings()

@@ -88,7 +88,7 @@ def test_watching_outlasts_a_failed_query_and_ends_quietly_on_ctrl_c(monkeypatch
             raise answer
         return answer
 
-    monkeypatch.setattr(status, "open_host", lambda _: (Setup(Config("slurm", "head")), None, None))
+    monkeypatch.setattr(status, "open_keys", lambda _: (Setup(Config("slurm", "head")), None))
     monkeypatch.setattr(status, "take_survey", take_survey)
     monkeypatch.setattr(status, "_SHORTEST_REST_S", 0)
     status.show_status(None, as_json=True, unfolded=False, watch=True)

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -104,13 +105,19 @@ class Etcd:
 
     def read_prefix(self, prefix: str) -> tuple[list[Entry], int]:
         """Linearizable. Returns the entries and the revision that they were read at."""
-        request = _prefix(prefix) | {"limit": _PAGE}
-        page = self._call("kv/range", request, _Range)
-        entries, request["revision"] = list(page.kvs), page.header.revision
-        while page.more:
-            page = self._call("kv/range", request | {"key": entries[-1].key + b"\0"}, _Range)
-            entries += page.kvs
-        return entries, request["revision"]
+        pages = list(self._pages(prefix))
+        return [entry for page in pages for entry in page.kvs], pages[0].header.revision
+
+    def scan_prefix(self, prefix: str) -> Iterator[Entry]:
+        """The same entries. etcd prepares each page while the caller works through the one before."""
+        from concurrent.futures import ThreadPoolExecutor  # here, because a guard has no use for it
+
+        with ThreadPoolExecutor(1) as pool:
+            ask = partial(pool.submit, next, self._pages(prefix), None)
+            coming = ask()
+            while page := coming.result():
+                coming = ask()
+                yield from page.kvs
 
     def read_prefixes(self, *prefixes: str) -> list[list[Entry]]:
         """In one call. A transaction that only reads is linearizable too, and writes nothing to disk."""
@@ -149,6 +156,13 @@ class Etcd:
             raise NoAnswer("etcd ended the watch")
         finally:
             self._leave(index)
+
+    def _pages(self, prefix: str) -> Iterator[_Range]:
+        request = _prefix(prefix) | {"limit": _PAGE}
+        yield (page := self._call("kv/range", request, _Range))
+        request["revision"] = page.header.revision
+        while page.more:
+            yield (page := self._call("kv/range", request | {"key": page.kvs[-1].key + b"\0"}, _Range))
 
     def _call(self, path: str, body: object, kind: type[Reply]) -> Reply:
         if not self._members:

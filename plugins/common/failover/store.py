@@ -75,6 +75,18 @@ class Store:
         entries, _ = self._etcd.read_prefix(_HOSTS)
         return self._own(_apply({}, map(Change, entries)))
 
+    def scan(self) -> Iterator[tuple[str, HostRecord]]:
+        """Every host's record, with every access point's verdicts, for a caller that keeps only a little of each."""
+        host, record = "", HostRecord()
+        for entry in self._etcd.scan_prefix(_HOSTS):
+            name, _, part = entry.key.decode().removeprefix(_HOSTS).partition("/")
+            if host and name != host:
+                yield host, record
+                record = HostRecord()
+            host, record = name, _with_part(record, part, entry)
+        if host:
+            yield host, record
+
     def follow(self, timeout_s: float) -> Iterator[dict[str, HostRecord]]:
         """Every host's record, and from then on those that change."""
         entries, revision = self._etcd.read_prefix(_HOSTS)
