@@ -1,4 +1,4 @@
-"""The warden: it counts a worker's failures, and takes the worker out of service when they are its fault.
+"""The warden: it takes a worker out of service when the failures in its tally are its own fault.
 
 It changes nothing without the watcher's leave, because only the watcher can see how many hosts are out.
 """
@@ -14,7 +14,7 @@ from .. import audit
 from ..calls.hearings import Conviction, Hearing, Opinion
 from ..config import Hosts
 from ..errors import NoAnswer
-from ..policy.blame import DISABLED, SUSPECT, Evidence, Judgement, Streak, judge_host
+from ..policy.blame import DISABLED, SUSPECT, Evidence, Judgement, judge_host
 from ..policy.opinions import LASTING_S, Standing
 from ..scheduler import End, Gate
 from .by_hand import obey
@@ -22,6 +22,7 @@ from .examination import Examination
 from .gatekeeper import Gatekeeper
 from .ledger import Ledger
 from .petitions import Petitions
+from .tally import Tally
 
 LASTING_HERE_S = LASTING_S / 2
 """So that a host's own good jobs speak before a second opinion does."""
@@ -47,31 +48,22 @@ class Warden:
         self._settings, self._gate, self._bench, self._now = settings, gate, bench, now
         self.ledger, self._briefly = ledger, briefly
         self.on_change: Callable[[], None] = lambda: None
-        self._counting, self._acting = threading.Lock(), threading.RLock()
+        self._acting = threading.RLock()
         self._exam = Examination(probe, settings.max_consecutive_failures, now)
+        self._tally = Tally(settings, ledger, self._exam, now, self._forget)
         self._keeper = Gatekeeper(gate, ledger, now, self._stir, self._note_release)
         self._review_at_s = -math.inf
         self._suspect_until_s, self._waits_in_vain = now() + _WAIT_S, 0
         self._convicted = self._stopping = False
 
     def note_success(self, began_s: float, ended_s: float) -> None:
-        with self._counting:
-            before = self.ledger.streak
-            self.ledger.streak = before.after_good_run(began_s, ended_s, self._settings.rule == "plain")
-            if not before.strikes and not self.ledger.relapses:
-                return
-            if not self.ledger.streak.strikes and not self.ledger.is_disabled:
-                self._forget()
-                self.ledger.relapses = 0
-        self.on_change()
+        if self._tally.add_success(began_s, ended_s):
+            self.on_change()
 
     def note_lasting(self, began_s: float) -> None:
         """For a job that still runs after LASTING_HERE_S."""
-        if self._settings.rule == "plain" or not self.ledger.streak.strikes:
-            return
-        with self._counting:
-            self.ledger.streak = self.ledger.streak.after_good_start(began_s, self._now() - began_s)
-        self._stir()
+        if self._tally.add_lasting(began_s):
+            self._stir()
 
     def hear(self, end: End, may_rerun: bool) -> Opinion:
         """A failed job waits for this, so a suspect has stopped taking jobs before that job's slot is free."""
@@ -120,16 +112,16 @@ class Warden:
         elif judgement.step == "suspect" and not suspect and self.ledger.has_new_strike:
             self._suspect(judgement)
         if judgement.step == "serve" and not self.ledger.closed:
-            unprobed = self._exam.running or self._is_probe_due()
+            unprobed = self._exam.running or self._tally.is_probe_due
             self._review_at_s, self._convicted = self._now() + _LOOK_S if unprobed else math.inf, False
 
     def probe(self) -> None:
         """In a thread of its own: it can take long."""
-        if self._is_probe_due():
+        if self._tally.is_probe_due:
             self._exam.run()
             with self._acting:
                 self._stir()
-        elif self._is_probation_due():
+        elif self._tally.is_probation_due:
             with suppress(NoAnswer):  # it stays due
                 self._bench.ask_for_probation()
                 self._exam.run()
@@ -150,24 +142,18 @@ class Warden:
             finally:
                 self._keeper.follow()
 
-    @property
-    def _limit(self) -> int:
-        return 1 if self.ledger.relapses else self._settings.max_consecutive_failures
-
     def _count(self, end: End) -> int:
-        with self._counting:
-            self.ledger.streak = streak = self.ledger.streak.after_failure(end.strike)
-            self._exam.note_failure(end.workdir)
+        in_a_row = self._tally.add_failure(end)
         self._stir()
-        return len(streak.strikes)
+        return in_a_row
 
     def _judge(self) -> Judgement:
         strikes = self.ledger.streak.strikes
         evidence = [Evidence()] * len(strikes)
-        if len(strikes) >= self._limit:
+        if len(strikes) >= self._tally.limit:
             with suppress(NoAnswer):
                 evidence = self._bench.evidence(strikes)
-        return judge_host(strikes, evidence, self._limit, self._settings.rule == "plain", self._exam.found)
+        return judge_host(strikes, evidence, self._tally.limit, self._settings.rule == "plain", self._exam.found)
 
     def _suspect(self, judgement: Judgement) -> None:
         if self._bench.ask_leave(self._gate.host, "suspect") and self._keeper.close(SUSPECT + judgement.reason):
@@ -203,25 +189,19 @@ class Warden:
             if self.ledger.closed.startswith(DISABLED):
                 self._bench.ask_for_probation()  # again: a pause may have begun during the probes
                 self._open("it has passed its probes, and is on probation")
-                self._start_afresh(self.ledger.relapses + 1)
+                self._tally.start_afresh(self.ledger.relapses + 1)
                 self.ledger.untold = Conviction(self._gate.host, "", ())
                 self.on_change()
 
     def _note_release(self) -> None:
-        self._start_afresh(relapses=0)
+        self._tally.start_afresh(relapses=0)
         self._make_room()
 
     def _make_room(self) -> None:
         with suppress(NoAnswer):
             self._bench.ask_leave(self._gate.host, "serve")
 
-    def _start_afresh(self, relapses: int) -> None:
-        with self._counting:
-            self.ledger.streak, self.ledger.relapses = Streak(cleared_s=self._now()), relapses
-            self._forget()
-
     def _forget(self) -> None:
-        self._exam.forget()
         self._waits_in_vain, self._convicted, self._review_at_s = 0, False, -math.inf
 
     def _stir(self) -> None:
@@ -244,13 +224,3 @@ class Warden:
 
     def _is_in_doubt(self) -> bool:
         return bool(self.ledger.closed) or self._convicted
-
-    def _is_probe_due(self) -> bool:
-        wanted = self._settings.rule == "evidence" and len(self.ledger.streak.strikes) >= self._limit
-        return wanted and self._exam.is_due and not self.ledger.is_disabled
-
-    def _is_probation_due(self) -> bool:
-        if not (self._settings.probation and self.ledger.closed.startswith(DISABLED)):
-            return False
-        rest_s = self._settings.probation * 2 ** min(self.ledger.relapses, 10)
-        return bool(self._now() > max(self.ledger.closed_s, self._exam.began_s) + rest_s)
