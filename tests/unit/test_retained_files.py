@@ -73,6 +73,16 @@ def test_files_that_a_job_needs_do_not_age_out(chores_at, scheduler, state):
     assert chores_at(500) == chores_at(501) == []
 
 
+@pytest.mark.parametrize("resumed_s", [10, 90])
+def test_a_job_that_is_held_after_a_long_run_keeps_its_files_for_a_whole_warning(chores_at, scheduler, resumed_s):
+    chores_at(resumed_s)
+    scheduler.state = "running"
+    chores_at(resumed_s + 1)
+    scheduler.state = "held"
+    warning, deletion = ("ann", "/w/log", True), ("ann", "/w/m", False)
+    assert [chores_at(now_s) for now_s in (500, 501, 519, 521)] == [[warning], [], [], [deletion]]
+
+
 @pytest.mark.parametrize(
     ("owner", "state", "deleted"),
     [("ann", "retained", True), ("ann", "queued", False), ("root", "retained", False), ("root", "queued", False)],
@@ -82,7 +92,7 @@ def test_a_spooled_archive_goes_only_on_the_schedulers_word_on_its_job(
 ):
     keeper.note(replace(SAVED, job="8.0", owner=owner, user="nobody", root=SPOOL, next="end"), "n1")
     scheduler.state = state
-    chores = [chore for now_s in (101, 102, 103) for chore in chores_at(now_s, socket.gethostname())]
+    chores = [chore for now_s in (101, 122, 123) for chore in chores_at(now_s, socket.gethostname())]
     assert ((owner, "/spool/8.0", False) in chores) == deleted
 
 
@@ -156,5 +166,5 @@ def test_a_long_sweep_asks_the_scheduler_again_before_it_goes_on(keeper, schedul
 
     keeper.note(replace(SAVED, job="7_2"), "n1")
     scheduler.now_s, scheduler.annotate = 90, annotate_slowly
-    assert [keeper.sweep(), keeper.sweep()] == [False, True]
-    assert sorted(kept.stage for kept in history.unsettled_files()) == ["kept", "warning"]
+    for done, expected in ((False, ["kept", "warning"]), (True, ["kept", "kept"])):
+        assert (keeper.sweep(), sorted(kept.stage for kept in history.unsettled_files())) == (done, expected)

@@ -77,7 +77,8 @@ class Keeper:
                 continue
             if self._now() > stale_s or self._is_paused():
                 return False
-            changed = replace(kept, stage=stage, tried=(), orphan=state == "finished")
+            until_s = deletion_s(kept, self._now(), self._retain_for_s) if stage == "warning" else kept.until_s
+            changed = replace(kept, stage=stage, until_s=until_s, tried=(), orphan=state == "finished")
             with self._lock:
                 if not self._is_current(kept):
                     continue
@@ -155,17 +156,22 @@ class Keeper:
 
 
 def next_stage(kept: Kept, state: str, now_s: float, retain_for_s: float) -> Stage:
-    """Files that a queued or running job needs do not age out."""
-    resting = state in ("retained", "held", "finished")
+    """Files that a queued or running job needs do not age out, and their owner is warned afresh once it rests."""
+    if state not in ("retained", "held", "finished"):
+        return "kept"
     if kept.stage == "removing":
-        return "removing" if resting else "warned"
+        return "removing"
     if state == "finished" and not kept.orphan:
         return "removed" if kept.root == SPOOL else "removing"
-    if resting and now_s > kept.until_s:
-        return "removing" if kept.stage != "kept" else "warning"
-    if resting and kept.stage == "kept" and now_s > kept.until_s - (1 - WARN_AT_SHARE) * retain_for_s:
-        return "warning"
-    return kept.stage
+    if kept.stage == "kept":
+        return "warning" if now_s > kept.until_s - (1 - WARN_AT_SHARE) * retain_for_s else "kept"
+    return "removing" if now_s > kept.until_s else kept.stage
+
+
+def deletion_s(kept: Kept, now_s: float, retain_for_s: float) -> float:
+    """For a warning. A late one, as after a pause or a long run, still leaves its owner the usual time to act."""
+    notice_s = (1 - WARN_AT_SHARE) * retain_for_s
+    return kept.until_s if kept.until_s - now_s > notice_s / 2 else now_s + notice_s
 
 
 def notice(kept: Kept) -> str:
