@@ -86,6 +86,14 @@ def test_busy_clerks_settle_at_a_hundred_calls_a_second(workers):
     assert census.count("n1", True, 2000) == (workers, 1)
 
 
+def test_a_damaged_file_of_unsent_reports_does_not_stop_the_clerk(tmp_path):
+    (tmp_path / "unsent.json").write_bytes(b"\0" * 100)
+    outbox = outbox_of(Watcher(3), tmp_path)
+    outbox.add(FAILURE)
+    outbox.save()
+    assert Notebook(tmp_path / "unsent.json", Unsent).load().reports == [FAILURE]
+
+
 @as_root
 def test_a_chore_tells_what_is_not_there_from_what_it_could_not_do(tmp_path):
     (tmp_path / "files").mkdir()

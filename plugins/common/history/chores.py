@@ -17,21 +17,22 @@ if TYPE_CHECKING:  # each chore's process would pay for it
 
 _LIMIT_S = 600
 _ABSENT = 3
+_NO_GROUP = 65534
 _OUTCOMES: dict[int, Outcome] = {0: "done", _ABSENT: "absent"}
 
 
 def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S) -> Outcome:
     """Add `text` to a file or, with no text, delete `path`."""
     with suppress(KeyError, OSError, ValueError, subprocess.TimeoutExpired):
-        account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
+        uid, gid, groups = _ids_of(user)
         done = subprocess.run(
             [sys.executable, "-Im", __name__],
             input=os.fsencode(f"{path}\0{text}"),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            user=account.pw_uid,
-            group=account.pw_gid,
-            extra_groups=os.getgrouplist(account.pw_name, account.pw_gid),
+            user=uid,
+            group=gid,
+            extra_groups=groups,
             cwd="/",
             env={},
             start_new_session=True,
@@ -39,6 +40,16 @@ def do_as(user: str | int, path: str, text: str = "", limit_s: float = _LIMIT_S)
         )
         return _OUTCOMES.get(done.returncode, "failed")
     return "failed"
+
+
+def _ids_of(user: str | int) -> tuple[int, int, list[int]]:
+    try:
+        account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
+    except KeyError:
+        if isinstance(user, str):
+            raise
+        return user, _NO_GROUP, []  # a closed account's scratch would otherwise stay for good
+    return account.pw_uid, account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
 
 
 def _do(path: str, text: str) -> int:

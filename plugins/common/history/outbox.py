@@ -48,9 +48,9 @@ class Outbox:
         self._patience_s = math.inf
         """How long after the last call the most pressing thing here is to be sent."""
         self.on_sooner: Callable[[], None] = lambda: None
-        for report in notebook.load().reports:
+        for report in notebook.load(or_afresh=True).reports:
             self.add(report)
-        self._on_disk = len(self._reports)
+        self._on_disk = list(self._reports)
 
     def add(self, report: Report) -> None:
         with self._lock:
@@ -102,9 +102,9 @@ class Outbox:
         return receipt.chores
 
     def save(self) -> None:
-        if len(reports := list(self._reports)) != self._on_disk:
+        if (reports := list(self._reports)) != self._on_disk:
             self._notebook.try_to_save(Unsent(reports=reports))
-            self._on_disk = len(reports)
+            self._on_disk = reports
 
     def _patience_for(self, report: Report) -> float:
         if report.is_urgent:
