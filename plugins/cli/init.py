@@ -10,7 +10,7 @@ from ..common.config import Config, Setup
 from ..common.config_file import load_setup, parse_config
 from ..common.errors import MulliganError
 from ..common.failover.membership import joining_file
-from ..common.files import replace_file
+from ..common.files import claim_folder, replace_file
 from ..common.keys import Keys
 from ..common.rendering import render
 
@@ -98,11 +98,8 @@ def export_files(folder: Path, directory: Path, host: str | None) -> None:
 
 def _claim(directory: Path, names: set[Path]) -> None:
     """Keys go only where no user can read or redirect them, and never beside another host's."""
-    for folder in (directory, directory / "keys"):
-        folder.mkdir(mode=0o700 if folder != directory else 0o755, parents=True, exist_ok=True)
-        status = folder.lstat()
-        if folder.is_symlink() or status.st_uid != 0 or status.st_mode & 0o022:
-            raise MulliganError(f"{folder} is a link, or others than root can write to it. Name a new folder.")
+    claim_folder(directory)
+    claim_folder(directory / "keys", 0o700)
     for path in directory.rglob("*"):
         if path.is_symlink() or (not path.is_dir() and path.relative_to(directory) not in names):
             raise MulliganError(f"{directory} already holds {path.relative_to(directory)}. Name a new folder.")

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
-from ..common.files import replace_file
+from ..common.files import claim_folder, replace_file
 from .edits import Changes, mode_of
 
 
 def render_files(target: Path, files: Mapping[Path, bytes], without_us: Changes) -> None:
     """DIR/files has each file at its path. DIR/lines.txt has the edits to those that are the site's own."""
+    claim_folder(target)
     lines = []
     for path, content in files.items():
         if (theirs := without_us.get(path)) == content:

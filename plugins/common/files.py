@@ -6,10 +6,20 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from .errors import MulliganError
+
 
 def changed_at(paths: Iterable[str]) -> list[int]:
     """Of those that exist."""
     return [os.stat(path).st_mtime_ns for path in paths if os.access(path, os.F_OK)]
+
+
+def claim_folder(folder: Path, mode: int = 0o755) -> None:
+    """For root to write in. One that is there already could hold a user's links."""
+    folder.mkdir(mode, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if folder.is_symlink() or status.st_uid != 0 or status.st_mode & 0o022:
+        raise MulliganError(f"{folder} is a link, or others than root can write to it. Name a new folder.")
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:

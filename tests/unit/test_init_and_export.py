@@ -5,6 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from mulligan.cli.main import main
+from mulligan.cli.render import render_files
+from mulligan.common.errors import MulliganError
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="these commands need root")
 
@@ -55,6 +57,16 @@ def test_export_writes_no_key_where_a_user_could_get_it(mulligan, tmp_path, trap
     real.chmod(0o777 if trap == "mode" else 0o755)
     assert "Name a new folder" in mulligan("export", tmp_path / ("link" if trap == "link" else "real")).output
     assert contents(real) == {}
+
+
+def test_render_follows_no_link_in_a_users_folder(tmp_path):
+    (victim := tmp_path / "shadow").write_text("untouched")
+    (folder := tmp_path / "out").mkdir()
+    (folder / "lines.txt").symlink_to(victim)
+    os.chown(folder, 1000, -1)
+    with pytest.raises(MulliganError, match="Name a new folder"):
+        render_files(folder, {}, {})
+    assert victim.read_text() == "untouched"
 
 
 def test_a_lost_signing_key_is_not_silently_replaced(mulligan, tmp_path):
