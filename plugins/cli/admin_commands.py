@@ -8,7 +8,7 @@ import click
 from .options import json_option, need_root
 
 
-@click.command()
+@click.command(short_help="Run this host's services in the foreground.")
 @click.pass_obj
 def serve(folder: Path) -> None:
     """Run this host's roles (watcher, guard, clerk, alerts, etcd) in the foreground."""
@@ -39,7 +39,7 @@ def unpause(folder: Path) -> None:
     throw_switch(folder, False)
 
 
-@click.command()
+@click.command(short_help="Show what observe mode would have done and saved.")
 @json_option
 @click.pass_obj
 def report(folder: Path, as_json: bool) -> None:
@@ -78,7 +78,7 @@ def disable(folder: Path, name: str, reason: str) -> None:
     disable_host(folder, name, reason)
 
 
-@host.command()
+@host.command(short_help="Let a worker that mulligan has out take jobs again.")
 @click.argument("name")
 @click.pass_obj
 def enable(folder: Path, name: str) -> None:
@@ -94,7 +94,7 @@ def alert() -> None:
     """Email and Slack."""
 
 
-@alert.command("test")
+@alert.command("test", short_help="On the controller: send a message on each channel.")
 @click.pass_obj
 def test_alert(folder: Path) -> None:
     """On the controller: send a message on each channel, and show its answer."""

@@ -20,10 +20,12 @@ from ..common.policy.timing import recovery_range_s
 from ..common.roles import Roles
 from ..common.scheduler import Finding, Site
 from .deadline import review_farm
+from .host_list import natural_order
 from .survey import Survey
 from .upkeep import KEY_WARNING_S, changed_files, key_expiries
 
 _SERVE = "run `mulligan install`, and `mulligan serve` if there is no systemd"
+_REACH = "Start the scheduler, or run this on a host that is set up to reach it"
 _WORKER_FIXES = {
     "unguarded": f"Copy the files of `mulligan export` there, and {_SERVE}",
     "silent": f"Check its power, its network and its keys, then {_SERVE}",
@@ -92,7 +94,7 @@ def check_services(setup: Setup, survey: Survey) -> list[Check]:
 
 def check_workers(survey: Survey) -> list[Check]:
     if survey.scheduler_trouble:
-        return [_fail(f"the workers are unknown: {survey.scheduler_trouble}", "Start the scheduler", Level.UNKNOWN)]
+        return [_fail(f"the workers are unknown: {survey.scheduler_trouble}", _REACH, Level.UNKNOWN)]
     if not survey.workers:
         return [_fail("the scheduler lists no worker", "Start one, and run this again")]
     groups = defaultdict(list)
@@ -102,7 +104,7 @@ def check_workers(survey: Survey) -> list[Check]:
     on_purpose = {host.name for host in survey.out if host.state in ("manual", "site")}
     checks = []
     for (state, detail), names in groups.items():
-        hosts = _some(names)
+        hosts = _some(sorted(names, key=natural_order))
         level = Level.CRITICAL if none_armed else Level.OK if on_purpose.issuperset(names) else Level.WARNING
         if state == "armed":
             checks.append(Check(f"{hosts}: armed"))
@@ -172,7 +174,7 @@ def _check_settings(setup: Setup, site: Site, pace: Pace) -> list[Check]:
     try:
         review = site.review()
     except NoAnswer as error:
-        return [_fail(f"the scheduler's settings are unknown: {error}", "Start it, and run this again", Level.UNKNOWN)]
+        return [_fail(f"the scheduler's settings are unknown: {error}", _REACH, Level.UNKNOWN)]
     limits, native_s = setup.config.failover.limits, review.native_recovery_s
     native = "never: the scheduler's timer is off" if math.isinf(native_s) else show_duration(native_s)
     checks = [*_graded(review.findings), Check(f"worst-case recovery by the scheduler's own timers: {native}")]

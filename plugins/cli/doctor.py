@@ -24,7 +24,9 @@ def examine(folder: Path) -> bool:
         fix = f"\n      Fix: {check.fix}." if check.fix else ""
         click.echo(f"{click.style(word, fg=colour, bold=colour != 'green')}  {printable(check.text)}.{fix}")
     well = not any(check.fails for check in checks)
-    if survey:
+    if survey and {check.level for check in checks if check.fails} == {Level.UNKNOWN}:
+        click.echo("It is unknown whether failover is armed on every worker.")
+    elif survey:
         click.echo(f"Failover is {'' if well else 'not '}armed on every worker.")
     return well
 

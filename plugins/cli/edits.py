@@ -77,7 +77,8 @@ class Editor:
         edits = [_Edit(str(path), read(path), content) for path, content in changes.items()]
         if self._door.dry_run:
             for edit in edits:
-                click.echo(diff(edit.path, edit.before, edit.after), nl=False)
+                if edit.after is not None:  # a removal is one line, so that it hides no edit of the site's files
+                    click.echo(diff(edit.path, edit.before, edit.after), nl=False)
                 self._write(edit.path, edit.after)
             yield
             return

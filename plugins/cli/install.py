@@ -137,7 +137,7 @@ def _unit(setup: Setup) -> bytes:
         digest.update(file.read_bytes())
     folder = [] if setup.folder == CONFIG_DIR else ["--config-dir", str(setup.folder)]
     command = [sys.executable, "-Im", "mulligan", *folder, "serve"]
-    # The scheduler's commands are often outside systemd's PATH. Only folders that root alone can write are kept.
+    # The scheduler's commands are often outside systemd's PATH. Only root's folders that not every user can write stay.
     path = [entry for entry in os.environ.get("PATH", os.defpath).split(":") if _is_roots(Path(entry))]
     variables = {name: os.environ[name] for name in ("SLURM_CONF", "CONDOR_CONFIG") if name in os.environ}
     variables |= {"PATH": ":".join(path), "MULLIGAN_DIGEST": digest.hexdigest()[:16]}

@@ -9,7 +9,7 @@ from .options import need_root
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
 
-@click.command()
+@click.command(short_help="On each host: set up the scheduler and the service.")
 @_dry_run
 @click.option(
     "--render",

@@ -20,7 +20,7 @@ def init(folder: Path, scheduler: str, lease_hosts: str | None, observe: bool) -
     init_controller(folder, scheduler, lease_hosts, observe)
 
 
-@click.command()
+@click.command(short_help="Write the config and the keys that another host needs.")
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--host", metavar="NAME", help="Add the key of this lease host or other controller.")
 @click.pass_obj
@@ -52,7 +52,7 @@ def lease_host() -> None:
     """The hosts that run etcd."""
 
 
-@lease_host.command()
+@lease_host.command(short_help="On the controller: put NEW in the place of OLD.")
 @click.argument("old")
 @click.argument("new")
 @click.pass_obj

@@ -57,7 +57,7 @@ def _attribute_help() -> str:
     return "\n\n".join([*entries, *(f"With {name}, {meaning}." for name, meaning in POLICIES.items())])
 
 
-@main.command("set", epilog=_attribute_help())
+@main.command("set", short_help="Change the attributes of your job or run.", epilog=_attribute_help())
 @_job
 @click.argument("settings", metavar="NAME=VALUE...", nargs=-1, required=True)
 @runs_dir_option
@@ -75,7 +75,7 @@ def set_(folder: Path, job: str, settings: tuple[str, ...], runs_dir: str | None
     set_attributes(folder, job, " ".join(settings), as_json)
 
 
-@main.command()
+@main.command(short_help="Run your retained job or run again, with its files.")
 @_job
 @runs_dir_option
 @click.option("--here", is_flag=True, help="For a run: go on in the current directory, and not in its own.")
@@ -94,7 +94,7 @@ def resume(folder: Path, job: str, runs_dir: str | None, here: bool, as_json: bo
     resume_jobs(folder, job, as_json)
 
 
-@main.command()
+@main.command(short_help="Show the attempts of your job or run, and what is next.")
 @_job
 @click.option("--all", "unfolded", is_flag=True, help="Every job of a large array, and not a summary.")
 @runs_dir_option
@@ -119,7 +119,7 @@ for _command in (run, runs, discard):
     main.add_command(_command)
 
 
-@main.command()
+@main.command(short_help="Break a throw-away cluster, and watch it recover.")
 @click.argument("scenario", type=click.Choice(_SCENARIOS, False), default="power-loss")
 @click.option("--scheduler", type=click.Choice(["slurm", "condor"], False), help="Only this one.  [default: both]")
 @click.option("--stock", is_flag=True, help="Without mulligan. A recovery then takes 10 to 55 minutes.")

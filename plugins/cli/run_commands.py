@@ -29,6 +29,7 @@ def _need_linux() -> None:
 
 
 @click.command(
+    short_help="Run a command under an error policy, with no scheduler.",
     context_settings={
         "allow_interspersed_args": False,
         "token_normalize_func": lambda name: name.lower().replace("_", "-"),

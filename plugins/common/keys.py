@@ -82,6 +82,11 @@ def check_keys(setup: Setup, roles: Roles) -> None:
             if not (file := setup.folder / getattr(failover.etcd, key)).is_file():
                 raise MulliganError(f"{setup.file}: failover.etcd.{key}: {file} is missing. Put it there.")
         _check_private(setup.folder / failover.etcd.key_file)
+        try:
+            etcd_context(setup)
+        except ssl.SSLError:
+            fix = "Each must be PEM, and the key that of cert_file, with no passphrase"
+            raise MulliganError(f"{setup.file}: the files that failover.etcd names cannot be used. {fix}.") from None
 
 
 def _check_private(file: Path) -> None:
@@ -94,5 +99,5 @@ def _context(protocol: ssl._SSLMethod, authority: Path, cert: Path, key: Path | 
     context = ssl.SSLContext(protocol)
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_verify_locations(authority)
-    context.load_cert_chain(cert, key)
+    context.load_cert_chain(cert, key, password="")  # OpenSSL would ask the terminal for one
     return context

@@ -32,6 +32,11 @@ def test_version_needs_no_config():
     assert re.fullmatch(r"mulligan, version \d+\.\d+\.\d+\S*\n", invoke("--version").output)
 
 
+@pytest.mark.parametrize("group", [[], ["host"], ["alert"], ["keys"], ["lease-host"]])
+def test_the_list_of_commands_cuts_no_sentence_short(group):
+    assert "..." not in invoke(*group, "--help").output.split("Commands:")[1]
+
+
 def invoke(*words):
     return CliRunner().invoke(main, words, prog_name="mulligan")
 
