@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..common.config import Config
@@ -47,15 +48,14 @@ def open_jobs(config: Config, door: Door) -> Jobs:
     return CondorJobs(door)
 
 
-def list_workers(config: Config, door: Door) -> tuple[list[str], dict[str, str]]:
-    """In one query: the hosts that should have a guard now, and by host the reason if it takes no jobs."""
+def open_listing(config: Config, door: Door) -> Callable[[], tuple[list[str], dict[str, str]]]:
+    """One query, for the hosts that should have a guard now, and by host the reason if it takes no jobs."""
     if config.scheduler == "slurm":
-        from ..slurm.controller import RESTING, Controller
+        from ..slurm.controller import Controller
 
-        nodes = Controller(door).nodes()
-        return [node.name for node in nodes if not node.flags & RESTING], {node.name: node.out_for for node in nodes}
-    reasons = open_jobs(config, door).reasons()
-    return sorted(reasons), reasons
+        return Controller(door).workers
+    jobs = open_jobs(config, door)
+    return lambda: (sorted(reasons := jobs.reasons()), reasons)
 
 
 def open_gate(config: Config, door: Door, host: str = "") -> Gate:

@@ -18,7 +18,7 @@ from ..common.errors import MulliganError, NoAnswer
 from ..common.policy.blame import BY_HAND
 from ..common.printable import printable
 from ..common.roles import is_this_host
-from .adapters import list_workers, open_gate
+from .adapters import open_gate, open_listing
 from .host import open_host
 from .options import admin_name
 
@@ -42,7 +42,7 @@ def _order(folder: Path, typed: str, reason: str) -> None:
         click.echo(set_worker(setup, typed.strip(), reason))
         return
     setup, _, roles = open_host(folder)
-    names, _ = list_workers(setup.config, door := Door(timeout_s=30))
+    names, _ = open_listing(setup.config, door := Door(timeout_s=30))()
     matches = [name for name in names if _is_same_host(wanted, name.lower())]
     name = matches[0] if len(matches) == 1 else typed.strip()
     gate = open_gate(setup.config, door, name)

@@ -16,7 +16,7 @@ from ..common.door import Door
 from ..common.errors import MulliganError
 from ..common.paths import WORKER_MARK
 from ..common.roles import local_roles
-from .adapters import list_workers, open_gate, open_jobs, open_queue, open_repairs, open_worker
+from .adapters import open_gate, open_jobs, open_listing, open_queue, open_repairs, open_worker
 
 CONFIG_VARIABLE = "MULLIGAN_VALIDATED_CONFIG"
 
@@ -44,7 +44,7 @@ def _main(role: str, folder: str) -> None:
         from ..common.services.sender_service import run_sender
 
         roles = local_roles(config, WORKER_MARK.exists())
-        name, listing = roles.controller or config.controller, partial(list_workers, config, door)
+        name = roles.controller or config.controller
         if config.scheduler == "deadline":
             from ..deadline.relay import Relay
             from ..deadline.repository import placement_of
@@ -53,6 +53,7 @@ def _main(role: str, folder: str) -> None:
             Relay((place := placement_of(setup)).shared_dir).start()
             run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), place.check_mounted).examine)
         else:
+            listing = open_listing(config, door)
             run_sender(setup, SPOOL_DIR, Checkup(setup, name, roles.services(config), listing).examine)
     else:
         from ..common.alerts.raising import SPOOL_DIR, start_spooling

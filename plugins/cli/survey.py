@@ -18,7 +18,7 @@ from ..common.keys import etcd_context
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
 from ..common.policy.records import HostRecord, Pace, Stage
 from ..common.roles import Roles
-from .adapters import list_workers
+from .adapters import open_listing
 
 Result = TypeVar("Result")
 
@@ -95,7 +95,7 @@ def take_survey(setup: Setup) -> Survey:
     watched = "watcher" in Roles(config.controller, False, None).services(config)
     controllers = config.controllers if watched else ()
     with ThreadPoolExecutor(len(controllers) + 1) as pool:
-        listing = pool.submit(_ask, partial(list_workers, config, Door(timeout_s=30)))
+        listing = pool.submit(_ask, open_listing(config, Door(timeout_s=30)))
         watching = pool.map(partial(_ask_watcher, setup), controllers)
         guards, member_troubles = _read_etcd(setup) if config.failover.enabled else (_Guards(), {})
     listed, scheduler_trouble = listing.result()

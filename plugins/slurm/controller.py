@@ -107,6 +107,11 @@ class Controller:
         alike = {name: group for group in map(parse_node, lines) for name in unfold(group.name)}
         return [replace(alike[name], name=name) for name in sorted(alike)]
 
+    def workers(self) -> tuple[list[str], dict[str, str]]:
+        """The nodes that should run slurmd now, and for every node the reason if it is out."""
+        nodes = self.nodes()
+        return [node.name for node in nodes if not node.flags & RESTING], {node.name: node.out_for for node in nodes}
+
     def node(self, name: str) -> Node | None:
         found = self.nodes([name])
         # Asked for one node, slurmctld gives a stale count of busy CPUs, and Slurm shows MIXED in place of DOWN.
