@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 from ..common.alerts.channel import Deferred
@@ -15,10 +16,12 @@ from ..common.durations import show_duration
 from ..common.errors import MulliganError, NoAnswer
 from ..common.keys import Keys
 from ..common.launchers import review_worker
+from ..common.paths import STATE_DIR
 from ..common.policy.records import Pace
 from ..common.policy.timing import recovery_range_s
 from ..common.roles import Roles
 from ..common.scheduler import Finding, Site
+from ..common.services.checkup import disk_trouble, history_trouble
 from .deadline import review_farm
 from .host_list import natural_order
 from .survey import Survey
@@ -63,7 +66,7 @@ def check_cluster(setup: Setup, site: Site, roles: Roles, survey: Survey) -> lis
         if setup.config.runner and roles.worker:
             checks += _graded(review_worker(setup.config))
         if roles.controller:
-            checks += _check_alerts(setup)
+            checks += check_state(STATE_DIR) + _check_alerts(setup)
         return checks + check_files(site, roles) + check_expiry(setup, time.time()) + settings.result()
 
 
@@ -133,6 +136,17 @@ def check_files(site: Site, roles: Roles) -> list[Check]:
     text = f"mulligan's lines are missing or out of date in {_some([str(path) for path in changed])}"
     fix = "Run `mulligan install` here; --dry-run shows the change. If Puppet or Ansible put them back, make it there"
     return [Check(text, fix, Level.WARNING)]
+
+
+def check_state(folder: Path) -> list[Check]:
+    checks = []
+    if trouble := disk_trouble(folder):
+        text = f"{trouble}, and the watcher moves no job whose verdict it cannot write there"
+        checks.append(_fail(text, "Make room, or repair the disk", Level.CRITICAL))
+    if trouble := history_trouble(folder):
+        fix = "If the file is damaged, stop mulligan here, move history.db* away, and start it again"
+        checks.append(Check(f"the history cannot be used: {trouble}", fix, Level.WARNING))
+    return checks
 
 
 def check_expiry(setup: Setup, now_s: float) -> list[Check]:

@@ -1,10 +1,11 @@
+import os
 import time
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
-from mulligan.cli.checks import Level, check_expiry, check_files, check_services, check_workers
+from mulligan.cli.checks import Level, check_expiry, check_files, check_services, check_state, check_workers
 from mulligan.cli.doctor import nagios_verdict
 from mulligan.cli.main import main
 from mulligan.cli.survey import WorkerState
@@ -12,6 +13,7 @@ from mulligan.cli.upkeep import key_expiries
 from mulligan.common.authority import issue_missing_keys
 from mulligan.common.config import Config, Failover, Setup
 from mulligan.common.errors import NoAnswer
+from mulligan.common.history.store import History
 from tests.monitoring.surveys import members_down, survey_of
 
 CONFIG = Config("slurm", "head", failover=Failover(lease_hosts=("head", "login1", "login2")))
@@ -40,6 +42,24 @@ DAY_S = 86400
 def test_nagios_hears_how_grave_it_is_and_doctor_whether_all_is_armed(survey, level, armed):
     checks = check_services(Setup(CONFIG), survey) + check_workers(survey)
     assert (nagios_verdict(checks, survey)[0], not any(check.fails for check in checks)) == (level, armed)
+
+
+@pytest.mark.parametrize(
+    ("room", "cause"),
+    [({"f_bfree": 256}, "only 1 MiB free"), ({"f_ffree": 0}, "no free inode"), ({"f_flag": os.ST_RDONLY}, "read-only")],
+)
+def test_a_controller_that_could_not_write_a_verdict_is_not_called_armed(tmp_path, monkeypatch, room, cause):
+    well = {"f_flag": 0, "f_files": 9, "f_ffree": 9, "f_blocks": 10**6, "f_bfree": 10**6, "f_frsize": 4096}
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(**well | room))
+    assert [(check.fails, cause in check.text) for check in check_state(tmp_path)] == [(True, True)]
+
+
+def test_a_damaged_history_is_a_warning(tmp_path):
+    History(tmp_path / "history.db").next_errand_s()
+    (damaged := tmp_path / "damaged").mkdir()
+    (damaged / "history.db").write_bytes(b"x" * 5000)
+    assert check_state(tmp_path) == []
+    assert [(check.fails, "not a database" in check.text) for check in check_state(damaged)] == [(False, True)]
 
 
 def test_the_nagios_line_is_one_short_line_that_ends_with_its_figures():

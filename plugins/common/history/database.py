@@ -4,11 +4,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..errors import NoAnswer
 
+FILE_NAME = "history.db"
 FORMAT = 1
 _ROW_BYTES = 130
 """What an attempt takes on disk beside its report."""
@@ -42,6 +43,15 @@ CREATE INDEX errands_by_time ON errands (due);
 PRAGMA user_version = {FORMAT};
 """
 _opening = threading.Lock()
+
+
+def check_file(path: Path) -> None:
+    """From another process, so it changes nothing. Raises NoAnswer if the file does not open."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as sql:
+            sql.execute("SELECT count(*) FROM sqlite_master").fetchall()
+    except sqlite3.Error as error:
+        raise NoAnswer(f"{path}: {error}") from None
 
 
 class Database:

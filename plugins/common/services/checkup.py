@@ -1,8 +1,10 @@
 """Notices from outside that a part of mulligan is unwell."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from ..alerts.alert import Alert
 from ..alerts.office import Office
@@ -13,16 +15,22 @@ from ..durations import show_duration
 from ..errors import MulliganError
 from ..failover.etcd import Etcd
 from ..failover.store import member_urls
+from ..history.database import FILE_NAME, check_file
 from ..keys import etcd_context
+from ..paths import STATE_DIR
+from ..sizes import show_size
 from ..supervisor import CRASH_WINDOW_S, recent_crashes
 
 Troubles = Mapping[str, Sequence[str]]
 """By part, the evidence that it is unwell, which is empty if it is well."""
 _MANY_CRASHES = 3
 _TIMEOUT_S = 5
+_LEAST_FREE_BYTES = 50 * 2**20
 _MEANINGS = {
     "scheduler": "mulligan cannot see the scheduler. It moves no job and drains no host on a guess.",
     "etcd": "etcd has lost members. Fast failover needs a majority of them.",
+    "disk": "The watcher's disk is failing it. It moves no job whose verdict it cannot write there.",
+    "history": "The history cannot be used. Requeued jobs start late, and retained files are not deleted.",
     "watcher": "A watcher is not running well. Without one, only the scheduler's own timers recover jobs.",
 }
 
@@ -63,6 +71,8 @@ class Checkup:
         health, leads = None, True
         if "watcher" in self._services:
             health = self._health(self._name, troubles["watcher"])
+            troubles["disk"] += filter(None, [disk_trouble()])
+            troubles["history"] += filter(None, [history_trouble()])
             # What the controllers share is left to the first of them that is up.
             earlier = config.controllers[: config.controllers.index(self._name)]
             leads = not any(self._health(name, troubles["watcher"]) for name in reversed(earlier))
@@ -85,6 +95,23 @@ class Checkup:
     def _member_trouble(self, url: str) -> str:
         """A read needs a majority."""
         return _trouble(lambda: Etcd([url], etcd_context(self._setup), _TIMEOUT_S).read_prefix("/mulligan/pulse"))
+
+
+def disk_trouble(folder: Path = STATE_DIR) -> str:
+    """The watcher itself would find out only when a worker is lost."""
+    if not folder.is_dir():
+        return ""
+    room = os.statvfs(folder)
+    if room.f_flag & os.ST_RDONLY:
+        return f"{folder} is read-only"
+    if room.f_files and not room.f_ffree:
+        return f"{folder} has no free inode"
+    free = room.f_bfree * room.f_frsize  # root may use the reserved blocks
+    return f"{folder} has only {show_size(free)} free" if room.f_blocks and free < _LEAST_FREE_BYTES else ""
+
+
+def history_trouble(folder: Path = STATE_DIR) -> str:
+    return _trouble(lambda: check_file(folder / FILE_NAME)) if (folder / FILE_NAME).exists() else ""
 
 
 def _trouble(question: Callable[[], object]) -> str:

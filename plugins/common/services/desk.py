@@ -20,6 +20,7 @@ from ..calls.endpoint_server import Route
 from ..calls.reports import Errand, Receipt, Report
 from ..config import Config
 from ..errors import NoAnswer
+from ..history.database import FILE_NAME
 from ..history.keeper import Keeper
 from ..history.pace import Census
 from ..history.store import History
@@ -41,7 +42,7 @@ class Desk:
     def __init__(self, config: Config, jobs: Jobs, is_paused: Callable[[], bool]) -> None:
         """In a pause it goes on taking reports, and serving owners' own policies."""
         self._settings, self._jobs, self._is_paused = config.jobs, jobs, is_paused
-        self._history = History(STATE_DIR / "history.db")
+        self._history = History(STATE_DIR / FILE_NAME)
         self._keeper = Keeper(self._history, jobs, config.jobs.retain_for, is_paused)
         self._bench = Bench(config, jobs, self._history, self._plan, is_paused=is_paused)
         self._hurrying = Loop("get requeued jobs going", self._hurry, 60, retry_s=2)
