@@ -100,6 +100,7 @@ class Site:
         for row, command, user in (
             ("`--help`", "--help", "user1"),
             ("`status`", "status", "root"),
+            ("`status --json`", "status --json", "root"),
             ("`explain`, a running job", f"explain {self.job}", "user1"),
             ("`explain`, a task of the largest array", f"explain {task}", "user1"),
             ("`set`", f"set {self.job} max_attempts=4", "user1"),
