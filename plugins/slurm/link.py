@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -39,7 +38,7 @@ _KEEP = 0o1700
 class SlurmLink:
     def __init__(self, seat: SlurmSeat) -> None:
         self._seat, self._door = seat, Door(timeout_s=20)
-        self._token, retry_owner, settings = seat.submitted.split(";", 2)
+        _, retry_owner, settings = seat.submitted.split(";", 2)
         self._submitted = Standing(read_settings(settings), retry_owner, can_requeue=retry_owner != "--no-requeue")
         # With no answer, every restart may have been a failure.
         self._last = Look(self._submitted, attempt=seat.run + 1)
@@ -61,7 +60,6 @@ class SlurmLink:
         return self._last
 
     def pick_up(self) -> None:
-        self._restore_output()
         holder, retain_dir = self._seat.holder, self._seat.site["retain_dir"]
         stranded = os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder)
         stranded_as = read_text(f"{holder}/{_NUMBER}")
@@ -176,9 +174,7 @@ class SlurmLink:
 
     @property
     def _folder(self) -> str:
-        return (
-            f"{self._seat.site['retain_dir'] or self._workdir}/mulligan-{self._seat.label}-{self._token.split('-')[1]}"
-        )
+        return self._seat.saved_folder(self._workdir)
 
     def _keep(self) -> None:
         os.chmod(self._seat.holder, _KEEP)
@@ -240,18 +236,3 @@ class SlurmLink:
         with suppress(NoAnswer):
             return bool((row := self._row()) and int(row["RestartCnt"]) > self._seat.run)
         return False
-
-    def _restore_output(self) -> None:
-        """The Prolog has copied what Slurm was about to truncate."""
-        for stream, name in ((1, "StdOut"), (2, "StdErr")):
-            copy = f"{self._seat.holder}/{name}"
-            with suppress(OSError), open(copy, "rb") as old, open(f"/proc/self/fd/{stream}", "a+b") as new:
-                os.unlink(copy)
-                new.seek(0)
-                head = old.read(1 << 16)
-                # A file from before the submission is another job's. One that begins alike was not truncated.
-                if os.fstat(old.fileno()).st_mtime >= int(self._token.split("-")[0]) and new.read(len(head)) != head:
-                    old.seek(0)
-                    shutil.copyfileobj(old, new)
-                    new.flush()
-                    os.lseek(stream, 0, os.SEEK_END)

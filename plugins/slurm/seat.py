@@ -6,7 +6,7 @@ import posix as os
 import time
 
 from ..common.policy.rules import rules_for
-from ..common.runner.disk import owner_of, read_text
+from ..common.runner.disk import exists, owner_of, read_text
 from ..common.runner.removal import remove
 from ..common.runner.seat import Seat
 
@@ -20,7 +20,8 @@ SUBMITTED = "MULLIGAN_SUBMITTED"
 LIMIT_LEAD_S = 3
 _SHORTEST_LIMIT_S = 60
 _TIDY_S = 0.1
-_SIGTERM = 15
+_SIGTERM, _SEEK_END = 15, 2
+_PIECE_BYTES = 1 << 16
 
 
 class SlurmSeat(Seat):
@@ -32,6 +33,7 @@ class SlurmSeat(Seat):
         super().__init__(site, dict(environment))
         # A script that executes its own $0 comes here a second time, and without this.
         self.submitted = self.environment.pop(SUBMITTED)
+        self._token = self.submitted.partition(";")[0].split("-")
         self.id = environment["SLURM_JOB_ID"]
         # An array's last task has the array's own id, which in a command means every task.
         in_array = "SLURM_ARRAY_TASK_ID" in environment and self._in_own_array()
@@ -42,7 +44,6 @@ class SlurmSeat(Seat):
         self.second_opinions = environment.get("SLURM_JOB_NUM_NODES") == "1" and "SLURM_HET_SIZE" not in environment
         self.host = environment["SLURMD_NODENAME"]
         self.run = int(environment.get("SLURM_RESTART_COUNT", 0))
-        self.rerun = self.run > 0
         self.rules = rules_for(
             site, environment.get("SLURM_JOB_PARTITION", ""), environment.get("SLURM_JOB_ACCOUNT", "")
         )
@@ -55,11 +56,40 @@ class SlurmSeat(Seat):
         self._made_holder = not (owner_of(site["scratch_dir"]) == 0 and owner_of(self.holder) == os.getuid())
         if self._made_holder:  # the Prolog could not
             self.holder = f"/tmp/mulligan-{self.id}-{os.urandom(6).hex()}"
+        self.rerun = self.run > 0 and not self._has_never_failed()
         self._counters = _kill_counters()
 
     def _in_own_array(self) -> bool:
         """sbatch exports the submitter's variables, so a job that an array task submits has that task's."""
-        return self.submitted.partition(";")[0].endswith("-array")
+        return self._token[-1] == "array"
+
+    def _has_never_failed(self) -> bool:
+        """Then it has nothing to ask slurmctld, which is busy with all the other jobs of a lost node."""
+        noted = read_text(f"{self.holder}.run").split() if not self._made_holder else []
+        return noted[::2] == [str(self.run), "unspent"] and not exists(self.saved_folder(self.workdir()))
+
+    def saved_folder(self, workdir: str) -> str:
+        return f"{self.site['retain_dir'] or workdir}/mulligan-{self.label}-{self._token[1]}"
+
+    def arrive(self) -> None:
+        for stream, name in ((1, "StdOut"), (2, "StdErr")) if self.run and self.watched else ():
+            self._restore_output(stream, f"{self.holder}/{name}")
+
+    def _restore_output(self, stream: int, copy: str) -> None:
+        """The Prolog has copied what Slurm was about to truncate."""
+        try:
+            with open(copy, "rb") as old, open(f"/proc/self/fd/{stream}", "a+b") as new:
+                os.unlink(copy)
+                new.seek(0)
+                head = old.read(_PIECE_BYTES)
+                # A file from before the submission is another job's. One that begins alike was not truncated.
+                if os.fstat(old.fileno()).st_mtime >= int(self._token[0]) and new.read(len(head)) != head:
+                    new.write(head)
+                    new.writelines(iter(lambda: old.read(_PIECE_BYTES), b""))
+                    new.flush()
+                    os.lseek(stream, 0, _SEEK_END)
+        except OSError:
+            return
 
     def memory_kills(self) -> tuple[int, int]:
         """Slurm ends a job OUT_OF_MEMORY if a process of the batch step was killed, even if the script exits 0."""
