@@ -27,7 +27,7 @@ LIMIT = 1.5
 AT_REST_S = 30
 """It takes in the guard's second question about a job, and the time in which slurmctld counts its queue."""
 # One line at its start, so that 64 of them leave the cores to the daemons.
-JOB = '#!/bin/bash\necho "$EPOCHREALTIME $HOSTNAME $1" >>/shared/starts\nexec sleep 3600\n'
+JOB = '#!/bin/bash\necho "$EPOCHREALTIME $HOSTNAME $1" >>/shared/starts\necho output\nexec sleep 3600\n'
 COUNTER = '#!/bin/sh\necho "$*" >>/shared/queries\nexec /usr/bin/{} "$@"\n'
 
 
@@ -42,7 +42,7 @@ class Slurm:
 
     def prepare(self, name: str, count: int) -> list[str]:
         """Held, to have a place ahead of the long queue. A requeue takes that from them."""
-        sbatch = f"sbatch --parsable --hold --output=/dev/null --chdir=/ /shared/job.sh {name}"
+        sbatch = f"sbatch --parsable --hold --chdir=/shared /shared/job.sh {name}"
         return self.head.run("sh", "-c", f"for _ in $(seq {count}); do {sbatch}; done", user="user1").split()
 
     def start(self, name: str, count: int, prepared: list[str]) -> list[str]:
@@ -238,8 +238,8 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
         trial = Trial(cluster)
         stock_s, stock_cpu_s = trial.start_on_stock()
         cluster.install("failover:\n  flap_wait: 0s")
-        plan = [*(["one", "full"] * runs), *(["long"] * runs)]
-        counts = {f"{kind}-{at}": FULL if kind == "full" else 1 for at, kind in enumerate(plan)}
+        plan = [*(["one", "full"] * runs), *(["long"] * runs), "both"]
+        counts = {f"{kind}-{at}": FULL if kind in ("full", "both") else 1 for at, kind in enumerate(plan)}
         for name, count in {"first": 1, "rest": 1, **counts}.items():
             trial.prepare(name, count)
         trial.lose_a_worker()
@@ -269,6 +269,8 @@ def measure(image: Path, scheduler: str, runs: int, queued: int) -> dict[str, st
         "Reads of the whole queue in that recovery": f"{long.reads:g}",
         f"**In {AT_REST_S} s at rest (limit 0)**": f"**{reads_at_rest}**",
         "**`install` of a new lease, by `job_queue.log` (limit 1 transaction)**": lease,
+        f"{FULL} jobs and the long queue, once: all are requeued": f"{samples['both'][0].requeued:.2f} s",
+        "The last of those runs again": f"{samples['both'][0].last:.2f} s",
     }
 
 
