@@ -1,9 +1,11 @@
 """An install that goes wrong, and an uninstall in the middle of a fault."""
 
+from functools import partial
+
 import pytest
 
 from mulligan.drill.lab import wait_for
-from tests.lab.sites import assert_every_node_runs_a_job, site_files, slurm_job
+from tests.lab.sites import assert_every_node_runs_a_job, site_files
 from tests.lab.steps import assert_one_after_the_other, start, stop_serving, wait_for_event
 from tests.lab.users import Task, boot_for_policies
 
@@ -88,9 +90,10 @@ def test_uninstall_lets_a_requeued_job_run_on_the_node_that_it_failed_on(boot):
     blocker.wait_for_run()
     task = Task(cluster, '[ "$MULLIGAN_ATTEMPT" -gt 1 ]', "error_policy=requeue", "--exclude=n3", "--begin=now+1")
     task.wait_for_run()
-    wait_for(lambda: "1" in slurm_job(cluster, task.id, "ExcNodes"), "the job to avoid n1")
+    excluded = partial(cluster.head.run, "squeue", "--noheader", f"--jobs={task.id}", "--format=%x")
+    wait_for(lambda: "1" in excluded(), "the job to avoid n1")
     cluster.head.run("mulligan", "uninstall")
-    assert slurm_job(cluster, task.id, "ExcNodes") == "n3"
+    assert excluded() == "n3\n"
     assert (task.result(), task.hosts) == (0, ["n1", "n1"])
 
 

@@ -171,7 +171,8 @@ def test_each_scheduler_reads_a_value_as_the_commands_do(boot, scheduler):
 @pytest.mark.thorough
 def test_the_sites_own_slurm_hooks_still_run(boot):
     """With row 6 of the site survey: a job_submit.lua that forces requeue off, and refuses owners' edits."""
-    cluster = boot_for_policies(boot, "slurm", install=False)
+    # Under a site's Prolog, 22.05 makes a second rerun wait that out.
+    cluster = boot_for_policies(boot, "slurm", install=False, extra="AuthInfo=cred_expire=15")
     conf = "JobSubmitPlugins=lua\nProlog=/etc/slurm/site.d/*\nEpilog=/etc/slurm/site.d/*\n"
     conf += "taskprolog=/etc/slurm/site-task\n"
     for host in cluster.hosts.values():

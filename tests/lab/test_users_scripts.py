@@ -6,6 +6,7 @@ import re
 import pytest
 
 from mulligan.drill.lab import LabError, wait_for
+from mulligan.slurm.squeue import FINISHED
 from tests.lab.sites import HEADERS, hooks_run, make_a_slurm_site, slurm_job, submit
 from tests.lab.users import FAIL_ONCE, boot_for_policies, leftover_scratch, wait_for_clerks
 
@@ -28,7 +29,7 @@ def ends(cluster, job):
 
     def states():
         found = cluster.head.run("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T").split()
-        return {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}.isdisjoint(found) and found
+        return FINISHED.issuperset(found) and found
 
     return wait_for(states, f"job {job} to end", 180, 0.5)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.drill.lab import wait_for
-from mulligan.slurm.squeue import parse_exit
+from mulligan.slurm.squeue import FINISHED, parse_exit
 
 QUICK_MATCHES = "NEGOTIATOR_CYCLE_DELAY = 1\nNEGOTIATOR_MIN_INTERVAL = 1\nSCHEDD_MIN_INTERVAL = 0\n"
 # A cycle that meets a stale ad would otherwise cost a job up to five minutes, as on stock.
@@ -113,7 +113,7 @@ class Task:
         if state in ("COMPLETED", "FAILED"):
             code, signal = map(int, parse_exit(status).split(":"))
             return [-signal or code]
-        return [] if state in ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING") else [state]
+        return [state] if state in FINISHED else []
 
 
 def saved_files(cluster):
