@@ -31,6 +31,8 @@ SUBMIT_REQUIREMENT_NAMES = Idle
 SUBMIT_REQUIREMENT_Idle = true
 """
 """With any rule at all, the schedd copies the cluster's ad for each of its jobs."""
+IDLE_HOOKS = "Prolog=/bin/true\nEpilog=/bin/true\n" * 2
+"""Each of mulligan's two patterns matches two programs."""
 EMPTY_JOBS = {"slurm": 180, "condor": 60}
 LEAST_RATE = {"slurm": 0.6, "condor": 0.9}
 MOST_SUBMIT_TIME = 1.1
@@ -46,6 +48,7 @@ class Work(NamedTuple):
 
 EMPTY = Work()
 NO_RUNNER = Work(header="#SBATCH --partition=bare\n")
+ONLY_PYTHON = Work("exec python3 -ISc ''")
 WITH_ATTRIBUTES = Work(attributes="error_policy=restart max_attempts=5")
 LARGE_ENVIRONMENT = Work(variables=1000)
 LONG_SCRIPT = Work(header="# a line of the header, as wide as most of them are\n" * 200, body=f"exit\n{'x' * 10**6}")
@@ -126,11 +129,12 @@ def show(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[str]]) 
     table({column: {name: cells[at] for name, cells in rows.items()} for at, column in enumerate(columns)}, title)
 
 
-def compare_jobs(baseline: Cluster, ours: Cluster, rounds: int) -> None:
+def compare_jobs(baseline: Cluster, ours: Cluster, idle_hooks: Cluster | None, rounds: int) -> None:
     scheduler, rows = ours.scheduler, {}
 
-    def medians(work: Work, count: int, rounds: int) -> list[Run]:
-        results = in_turns([baseline, ours], partial(run_jobs, work=work, count=count), rounds)
+    def medians(work: Work, count: int, rounds: int, rival: Cluster = ours) -> list[Run]:
+        works = {baseline: work if rival is ours else EMPTY, rival: work}
+        results = in_turns(list(works), lambda cluster: run_jobs(cluster, works[cluster], count), rounds)
         return [Run(*map(statistics.median, zip(*runs, strict=True))) for runs in results]
 
     def rate_cells(old: Run, new: Run) -> list[str]:
@@ -143,8 +147,13 @@ def compare_jobs(baseline: Cluster, ours: Cluster, rounds: int) -> None:
     old, new = medians(EMPTY, EMPTY_JOBS[scheduler], rounds)
     target = f"{LEAST_RATE[scheduler]} or more"
     rows[f"Empty jobs a second, on {SLOTS} slots"] = [*rate_cells(old, new), target]
-    if scheduler == "slurm":
-        rows["The same, with `runner: false`"] = [*rate_cells(*medians(NO_RUNNER, EMPTY_JOBS[scheduler], rounds)), ""]
+    if idle_hooks:
+        lighter = {
+            "The same, with `runner: false`": (NO_RUNNER, ours),
+            "The floor: no mulligan, but as many hooks that do nothing, and Python's start": (ONLY_PYTHON, idle_hooks),
+        }
+        for name, (work, rival) in lighter.items():
+            rows[name] = [*rate_cells(*medians(work, EMPTY_JOBS[scheduler], rounds, rival)), ""]
     rows["The controller's CPU for an empty job"] = cpu_row(old.controller_ms, new.controller_ms)
     rows["The worker's CPU for an empty job"] = cpu_row(old.worker_ms, new.worker_ms)
     large = {"1,000 variables": LARGE_ENVIRONMENT, "a script of 1 MB": LONG_SCRIPT, "2,000 files": MANY_FILES}
@@ -186,7 +195,10 @@ def main(scheduler: str | None, rounds: int) -> None:
             baseline = stack.enter_context(kind(workers=1, extra=BOTH[name] + BASELINES[name][1], lease_hosts=()))
             ours = stack.enter_context(kind(workers=1, extra=BOTH[name]))
             ours.install("jobs: {partitions: {bare: {runner: false}}}\nfailover:" if name == "slurm" else "")
-            compare_jobs(baseline, ours, rounds)
+            idle_hooks = None
+            if name == "slurm":
+                idle_hooks = stack.enter_context(kind(workers=1, extra=BOTH[name] + IDLE_HOOKS, lease_hosts=()))
+            compare_jobs(baseline, ours, idle_hooks, rounds)
             others = {"Stock": baseline}
             if name == "condor":
                 idle = kind(workers=0, extra=BOTH[name] + IDLE_RULES, lease_hosts=())
