@@ -61,6 +61,28 @@ def test_scratch_and_output_outlast_slurms_quirks(boot):
     wait_for((cluster.lab.shared / "parts").exists, f"the second attempt: {parts.output}")
 
 
+def test_only_a_job_that_has_failed_asks_slurmctld_before_it_runs_again(boot):
+    cluster = boot_for_policies(boot, "slurm", workers=1, extra="AuthInfo=cred_expire=5")
+    (worker,), asked = cluster.workers, cluster.lab.shared / "asked"
+    cluster.head.write("/shared/asked", "", mode="666")
+    worker.run("sh", "-c", "mkdir /opt/real; mv /usr/bin/squeue /opt/real")
+    worker.write("/usr/bin/squeue", '#!/bin/sh\necho "$*" >>/shared/asked\nexec /opt/real/squeue "$@"\n', mode="755")
+    moved = Task(cluster, f"{KEEP}pause", "max_attempts=2")
+    wait_for(lambda: moved.output, "its output")
+    cluster.head.run("scontrol", "requeue", moved.id)
+    wait_for(lambda: moved.explain()["state"] == "queued", "the requeue")
+    asked.write_text("")
+    wait_for(lambda: moved.output.count("run 1") == 2, "both runs' output")
+    assert not asked.read_text() or "22.05" in worker.run("scontrol", "--version")
+
+    # With its comment goes the count of its attempts, but not its files.
+    retained = Task(cluster, f'[ -e "$MULLIGAN_SCRATCH/1" ] && exit; {KEEP}false', "error_policy=retain")
+    retained.wait_until_retained()
+    cluster.head.run("scontrol", "update", f"jobid={retained.id}", "comment=mine")
+    cluster.head.run("scontrol", "release", retained.id)
+    assert (retained.result(), retained.runs[1][2:]) == (0, ["1"])
+
+
 def test_a_quick_rerun_never_skips_the_sites_prolog(boot):
     cluster = boot_for_policies(boot, "slurm", extra="Prolog=/bin/echo")
     narrow, wide = (Task(cluster, FAIL_ONCE, "error_policy=requeue", nodes) for nodes in ("-N1", "-N2"))
