@@ -17,7 +17,7 @@ from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
 from ..common.policy.blame import BY_HAND
 from ..common.printable import printable
-from ..common.roles import is_this_host
+from ..common.roles import is_same_host, is_this_host
 from .adapters import open_gate, open_listing
 from .host import open_host
 from .options import admin_name
@@ -43,7 +43,7 @@ def _order(folder: Path, typed: str, reason: str) -> None:
         return
     setup, _, roles = open_host(folder)
     names, _ = open_listing(setup.config, door := Door(timeout_s=30))()
-    matches = [name for name in names if _is_same_host(wanted, name.lower())]
+    matches = [name for name in names if is_same_host(wanted, name)]
     name = matches[0] if len(matches) == 1 else typed.strip()
     gate = open_gate(setup.config, door, name)
     if not (gate.reaches_any_host or setup.config.self_disable):
@@ -55,11 +55,6 @@ def _order(folder: Path, typed: str, reason: str) -> None:
         raise MulliganError(f"The scheduler lists {len(matches)} workers named {name}. Run this on that worker.")
     else:
         click.echo(_pass_on(setup, name, reason))
-
-
-def _is_same_host(one: str, other: str) -> bool:
-    """Either may be the other without its domain."""
-    return one in (other, other.partition(".")[0]) or other == one.partition(".")[0]
 
 
 def _pass_on(setup: Setup, name: str, reason: str) -> str:

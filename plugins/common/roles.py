@@ -42,10 +42,15 @@ def controller_name(config: Config) -> str | None:
     return next(filter(is_this_host, config.controllers), None)
 
 
+def is_same_host(one: str, other: str) -> bool:
+    """In any letter case. Either may be the other without its domain."""
+    one, other = one.lower(), other.lower()
+    return one in (other, other.partition(".")[0]) or other == one.partition(".")[0]
+
+
 def is_this_host(name: str) -> bool:
     """By host name, short or full, or else by an address of ours: clusters often name each network apart."""
-    own = socket.gethostname().lower()
-    if own in (name, name.partition(".")[0]) or name == own.partition(".")[0]:
+    if is_same_host(name, socket.gethostname()):
         return True
     try:
         addresses = {info[4][0] for info in socket.getaddrinfo(name, None)}

@@ -10,11 +10,13 @@ LEASED = HostRecord(Terms("boot", "192.0.2.1", 6818, Waits(3)), revision=1, leas
 SILENT = replace(LEASED, lease=0)
 
 
-def brake_is_on_for_the_last(tmp_path, times_s, off_before_the_start=0, calling=0):
+def brake_is_on_for_the_last(tmp_path, times_s, off_before_the_start=0, calling=0, left=0):
     now_s = 0
     roster = Roster(Notebook(tmp_path / "notes", WatcherNotes), lambda: now_s)
     old = {f"old{number}": SILENT for number in range(off_before_the_start)}
     roster.see({f"n{number}": LEASED for number in range(10)} | old, complete=True)
+    for record in (LEASED, HostRecord()):
+        roster.see({f"cloud{number}": record for number in range(left)}, complete=False)
     for number, time_s in enumerate(times_s):
         now_s = time_s
         roster.see({f"n{number}": SILENT}, complete=False)
@@ -25,6 +27,10 @@ def brake_is_on_for_the_last(tmp_path, times_s, off_before_the_start=0, calling=
 
 def test_four_of_ten_at_once_put_it_on(tmp_path):
     assert brake_is_on_for_the_last(tmp_path, [100, 100, 100, 101])
+
+
+def test_hosts_that_have_left_the_pool_do_not_weaken_it(tmp_path):
+    assert brake_is_on_for_the_last(tmp_path, [100, 100, 100, 101], left=100)
 
 
 def test_hosts_that_call_in_place_of_renewing_do_not(tmp_path):

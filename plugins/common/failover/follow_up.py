@@ -177,7 +177,7 @@ class FollowUp:
         """What is left of the time for which a host has to stay up before it gets jobs again."""
         rest_s, progress = stay_out_s(losses, self._limits), self._progress_of(record.verdicts[0])
         # Many that flap together have a cause in common, and keeping them all out would stop the cluster.
-        if len(self._resting - {name}) >= max(1, BRAKE_SHARE * len(self._roster.names())):
+        if len(self._resting - {name}) >= max(1, BRAKE_SHARE * self._roster.count_guards()):
             rest_s = 0
         if rest_s and name not in self._resting:
             self._resting.add(name)

@@ -132,8 +132,8 @@ class Roster:
             return list(self._hosts)
 
     def count_guards(self) -> int:
-        with self._lock:
-            return sum(host.record.terms is not None for host in self._hosts.values())
+        """A host that has left still has a name here, but no terms."""
+        return sum(host.record.terms is not None for host in list(self._hosts.values()))
 
     def count_silent(self) -> int:
         return len(self._silences)
@@ -167,7 +167,7 @@ class Roster:
             overdue_s = self._now() - PROBE_AFTER_S
             silent = (other for other in self._silences.values() if other.witnessed and other.since_s <= overdue_s)
             together = sum(abs(other.since_s - silence.since_s) <= TOGETHER_S for other in silent)
-            return brake_is_on(together, len(self._hosts) - len(self._silences) + together)
+            return brake_is_on(together, self.count_guards() - len(self._silences) + together)
 
     def note_runs(self, name: str, silence: Silence, runs: tuple[Run, ...]) -> None:
         with self._lock:

@@ -183,7 +183,7 @@ class Watcher:
                 "brake", text := "many hosts are silent at once, so their jobs wait for max_wait", logging.ERROR
             )
             silent = sorted(self._roster.silent_hosts())
-            evidence = f"{len(silent)} of {len(self._roster.names())} are silent: {', '.join(silent[:20])}"
+            evidence = f"{len(silent)} of {self._roster.count_guards()} are silent: {', '.join(silent[:20])}"
             step = "Check their switch. If one is known to be off: mulligan host lost NAME"
             raise_alert(Alert("brake", "the cluster", text, (evidence,), step))
         if scene.excuse:

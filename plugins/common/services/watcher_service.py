@@ -35,7 +35,7 @@ from ..paths import STATE_DIR
 from ..policy.records import Run
 from ..policy.timing import default_max_renewals
 from ..query_limit import QueryLimit
-from ..roles import controller_name, observes_failures
+from ..roles import controller_name, is_same_host, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
 from .desk import Desk
 
@@ -175,9 +175,10 @@ def _start_failover(
         return {"ago_s": ago_s, "noticed_within_s": roster.noticed_within_s()}
 
     def declare_lost(request: Request, _: str) -> str:
-        wanted = request.host.lower()
-        known = (host for host in roster.names() if wanted in (host.lower(), host.lower().partition(".")[0]))
-        return watcher.declare_lost(next(known, request.host))
+        known = [host for host in roster.names() if is_same_host(request.host, host)]
+        if len(known) > 1 and request.host not in known:
+            raise NoAnswer(f"{request.host} could be {' or '.join(sorted(known))}. Give its full name")
+        return watcher.declare_lost(known[0] if len(known) == 1 else request.host)
 
     if several and not shares_hosts:
         Loop("lead", leadership.renew, _PULSE_S).start()
