@@ -43,12 +43,14 @@ class Site:
     def count(self, kind: str, since: float) -> int:
         return sum(event.kind == kind and event.time > since for event in self._cluster.events())
 
-    def grow(self, guards: int) -> None:
+    def grow(self, guards: int) -> dict[str, str]:
+        before = self.state()
         added, self._guards = guards - self._guards, guards - guards % len(SWARMS)
         self._size.write_text(str(guards // len(SWARMS)))
         self.settle(60 + added / 30)
         time.sleep(2 + self._guards / 1000)  # the last change of pace
         self.settle(60)
+        return {"Jobs frozen on the way to this size": f"{self.state()['freezes'] - before['freezes']:,}"}
 
     def settle(self, timeout_s: float) -> None:
         wait_for(lambda: self.state()["at rest"] == self._guards, "every guard to hold its lease", timeout_s, 0.5)
@@ -90,11 +92,15 @@ class Site:
         time.sleep(OUTAGE_S)
         for member in members:
             member.heal_cable()
+        wait_for(lambda: self.state()["at rest"], "etcd to elect a leader", 180, 0.5)
+        first_s = time.time() - began - OUTAGE_S
         self.settle(180)
-        freezes, back_s = self.state()["freezes"] - before["freezes"], time.time() - began - OUTAGE_S
+        last_s, more = time.time() - began - OUTAGE_S, self.state() - before
+        freezes = more["freezes"]
         return {
             f"Jobs frozen and moved when etcd is down for {OUTAGE_S} s": f"{freezes}, {self.count('verdict', began)}",
-            "Until all hold leases again": f"{back_s:.0f} s",
+            "TLS handshakes for each guard meanwhile": f"{more['handshakes'] / self._guards:.1f}",
+            "Until the first, and the last, holds its lease again": f"{first_s:.0f} s, {last_s:.0f} s",
         }
 
     def lose_switch(self) -> dict[str, str]:
@@ -130,7 +136,7 @@ def main(sizes: str, outages_at: int) -> None:
         for size in map(int, sizes.split(",")):
             cells = columns[f"{size + 2:,}"] = {}
             try:
-                site.grow(size)
+                cells |= site.grow(size)
                 cells |= site.load()
                 cells |= site.lose_worker()
                 if size == outages_at:

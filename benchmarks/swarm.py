@@ -10,10 +10,8 @@ import socket
 import ssl
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from mulligan.common.calls.watchers import Watchers
 from mulligan.common.config_file import load_setup
@@ -34,7 +32,9 @@ _TURN_S = 0.5
 LOOK_S = 30
 """No job ever arrives, and a real guard looks on a core of its own."""
 loops: dict[str, "PooledLoop"] = {}
-agenda = Agenda(lambda name: loops[name].turn(), threads=500)
+agenda = Agenda(
+    lambda name: loops[name].turn(), threads=2500
+)  # made as needed; a call that waits must not delay another
 
 
 class PooledLoop:
@@ -92,10 +92,10 @@ class KnowingWatchers(Watchers):
 
 
 class CountedSocket(ssl.SSLSocket):
-    handshakes: ClassVar[Counter[str]] = Counter()
+    handshakes = 0
 
     def do_handshake(self, block: bool = False) -> None:
-        self.handshakes[f"handshakes with port {self.getpeername()[1]}"] += 1
+        CountedSocket.handshakes += 1
         super().do_handshake(block)
 
 
@@ -125,7 +125,7 @@ def main() -> None:
             "at rest": sum(guard.is_at_rest() and guard.stand_in.introduced for guard in guards.values()),
             "renewals": sum(1 / guard.lease.pace.renew_s for guard in guards.values()),
             "freezes": sum(machine.freezes for machine in guards),
-            **CountedSocket.handshakes,
+            "handshakes": CountedSocket.handshakes,
         }
         (draft := Path(f"/shared/{HOST}.draft")).write_text(json.dumps(state))
         draft.replace(f"/shared/swarm-{HOST}.json")

@@ -62,7 +62,7 @@ class GuardLoops:
             self._calls = 0
             for loop in self._restless:
                 loop.wake()
-        if self._guard.has_chores():
+        if not self._at_rest and self._guard.has_chores():
             self._chores.wake()
         if self._guard.tracker.has_questions():
             self._learning.wake()
