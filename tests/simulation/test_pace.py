@@ -3,12 +3,16 @@
 import pytest
 
 from mulligan.common.errors import NoAnswer
+from mulligan.common.failover.pacer import set_pace
+from mulligan.common.failover.roster import Roster, WatcherNotes
 from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Pace, Stage, Verdict
 from mulligan.common.policy.timing import QUICKEST, SLOWEST
 
 from .network import CONTROLLER, ETCD, WORKER
+from .notebook import Notebook
 from .scheduler import ELSEWHERE
+from .tripwire import Tripwire
 from .world import World
 
 PACES = [QUICKEST, Pace(1), Pace(5), SLOWEST]
@@ -120,6 +124,22 @@ def test_a_guard_that_is_cut_before_its_first_write_keeps_the_last_boots_promise
         world.cut("total", 25)
         world.run(25)
         assert job.host == ELSEWHERE
+
+
+def test_guards_that_etcd_has_no_time_for_slow_the_pace_but_never_quicken_it():
+    def pace_after(callers, roster):
+        for number in range(callers):
+            roster.acknowledge(f"new{number}")
+        set_pace(roster, store, max_renewals=10)
+        return store.read_orders().pace
+
+    with World(whole_host=False) as world:
+        store, roster = Store(world.etcd), world.controller.roster
+        assert pace_after(20, roster) == Pace(3)
+        restarted = Roster(Notebook(WatcherNotes, Tripwire(world.clock)), world.controller.now_s)
+        assert pace_after(1, restarted) == Pace(3)
+        world.run(61)
+        assert pace_after(0, roster) == QUICKEST
 
 
 def run_until(world, condition):

@@ -16,6 +16,7 @@ NEVER = math.inf
 PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
 _SAVE_ANSWERS_S = 1
+_CALLING_S = 60
 _LOSSES_FORGOTTEN_S = 7 * 86400
 
 
@@ -134,6 +135,11 @@ class Roster:
     def count_guards(self) -> int:
         """A host that has left still has a name here, but no terms."""
         return sum(host.record.terms is not None for host in list(self._hosts.values()))
+
+    def count_newcomers(self) -> int:
+        """Guards whose terms have not been seen, and that are calling in place of a first lease."""
+        since_s = self._now() - _CALLING_S
+        return sum(not host.record.terms and host.last_call_s > since_s for host in list(self._hosts.values()))
 
     def count_silent(self) -> int:
         return len(self._silences)

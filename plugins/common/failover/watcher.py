@@ -12,7 +12,7 @@ from ..alerts.raising import raise_alert
 from ..calls.switch import Switchboard
 from ..errors import NoAnswer
 from ..policy.records import Run, Scene, Stage, Terms, Verdict, show_jobs
-from ..policy.timing import Limits, hold_after_s, pace_for
+from ..policy.timing import Limits, hold_after_s
 from ..policy.verdicts import Leave, Move, judge_death, judge_silence
 from ..scheduler import Queue
 from .follow_up import FollowUp, announce_loss
@@ -85,13 +85,6 @@ class Watcher:
                 raise NoAnswer(f"{name} has just come back, or etcd is full")
             announce_loss(decided)
         return f"moving {show_jobs(verdict.runs)} off {name}"
-
-    def set_pace(self, max_renewals: int) -> None:
-        """Slow the guards down as the cluster grows, so that their load on etcd does not."""
-        guards, current = self._roster.count_guards(), self._store.read_orders().pace
-        if guards and (pace := pace_for(guards, max_renewals, current)) != current:
-            self._store.set_pace(pace)
-            audit.record("pace", f"{guards} guards renew every {pace.renew_s:g} s, and wait {pace.lease_s} s or more")
 
     def hold_out_of_touch(self) -> None:
         """Order a freeze where the scheduler's own timer is about to requeue a job."""

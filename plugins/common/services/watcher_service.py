@@ -21,6 +21,7 @@ from ..failover.addresses import listen_address
 from ..failover.agenda import THREADS, Agenda
 from ..failover.leadership import Leadership
 from ..failover.observer import FOLLOW_S, Observer
+from ..failover.pacer import PACE_S, set_pace
 from ..failover.power import PowerCheck
 from ..failover.probe import Answer, Prober
 from ..failover.roster import Roster, WatcherNotes
@@ -33,7 +34,7 @@ from ..loops import Loop, catch_stop_signals
 from ..notebook import Notebook
 from ..paths import STATE_DIR
 from ..policy.records import Run
-from ..policy.timing import default_max_renewals
+from ..policy.timing import PATIENCE_S, default_max_renewals
 from ..query_limit import QueryLimit
 from ..roles import controller_name, is_same_host, observes_failures
 from ..scheduler import Jobs, Queue, Repairs
@@ -42,7 +43,6 @@ from .desk import Desk
 _ETCD_TIMEOUT_S = 1.0
 _PULSE_S = 0.4
 _SHARE_S = 1
-_PACE_S = 2
 _LATELY_S = 120
 _REPAIR_S = 5
 
@@ -188,7 +188,9 @@ def _start_failover(
         Loop("ask for power states", PowerCheck(command, roster, lambda host: agenda.add([host])).step, 0.2).start()
     if name == config.controller:  # the others may have other cores
         max_renewals = config.failover.max_renewals or default_max_renewals(os.cpu_count() or 1)
-        Loop("set the guards' pace", partial(watcher.set_pace, max_renewals), _PACE_S).start()
+        patient = open_store(setup, _ETCD_TIMEOUT_S, prefer_local=True)
+        patient.allow(_ETCD_TIMEOUT_S, PATIENCE_S)
+        Loop("set the guards' pace", partial(set_pace, roster, patient, max_renewals), PACE_S).start()
     for loop in (sharing, pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
         loop.start()
     threading.Thread(target=agenda.run, daemon=True).start()
