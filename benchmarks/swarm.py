@@ -8,6 +8,7 @@ import json
 import resource
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -52,7 +53,7 @@ class PooledLoop:
 
     def turn(self) -> float:
         began_s = time.monotonic()
-        sooner_s = self._trouble.attempt(self._step, seconds(self._retry_s))
+        sooner_s = self._trouble.attempt(self._step, self._retry_s)
         rest_s = began_s + seconds(self._period_s) - time.monotonic()
         return max(0.001, rest_s if sooner_s is None else min(rest_s, sooner_s))
 
@@ -100,6 +101,7 @@ class CountedSocket(ssl.SSLSocket):
 
 
 def main() -> None:
+    sys.setswitchinterval(0.2)  # or hundreds of threads spend a core on asking for the interpreter
     ssl.SSLContext.sslsocket_class = CountedSocket
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     threading.Thread(target=agenda.run, daemon=True).start()

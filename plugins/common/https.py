@@ -102,7 +102,9 @@ class Server:
         if isinstance(error, ssl.SSLError) and re.search("CERTIFICATE|UNKNOWN_CA|DECRYPT_ERROR", str(error)):
             return KeysRefused(f"{self.url}: a key has expired, or is not this cluster's: {error}")
         if isinstance(error, TimeoutError):
-            return (Silent if error.errno == errno.ETIMEDOUT else Late)(f"{self.url}: no answer in time")
+            if error.errno == errno.ETIMEDOUT:
+                return Silent(f"{self.url}: no answer in time")
+            return Late(f"{self.url}: no answer in time, on an open connection")
         return (Silent if error.errno == errno.EHOSTUNREACH else NoAnswer)(f"{self.url}: {error}")
 
 

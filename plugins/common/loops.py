@@ -27,7 +27,7 @@ class Trouble:
         self.text = ""
         """The last attempt's error."""
 
-    def attempt(self, step: Callable[[], float | None], retry_s: float) -> float | None:
+    def attempt(self, step: Callable[[], float | None], retry_s: Timer) -> float | None:
         try:
             result, self.text = step(), ""
         except Exception as error:
@@ -35,7 +35,7 @@ class Trouble:
             if time.monotonic() - self._said_s > _REPEAT_S:
                 self._said_s = time.monotonic()
                 audit.record("trouble", f"cannot {self._doing}: {self.text}", logging.WARNING)
-            return retry_s
+            return seconds(retry_s)
         return result
 
 
@@ -75,7 +75,7 @@ class Loop:
         while not self._stopped:
             began_s = time.monotonic()
             self._woken.clear()
-            sooner_s = self.trouble.attempt(self._step, seconds(self._retry_s))
+            sooner_s = self.trouble.attempt(self._step, self._retry_s)
             rest_s = began_s + seconds(self._period_s) - time.monotonic()
             if not self._stopped:
                 self._woken.wait(max(0.001, rest_s if sooner_s is None else min(rest_s, sooner_s)))

@@ -96,6 +96,24 @@ def test_a_guard_gives_a_busy_etcd_more_time_and_is_quick_again_afterwards(whole
         assert world.worker.store._etcd.patience_s == Pace(3).timeout_s()
 
 
+def test_a_guard_takes_a_slower_pace_from_an_etcd_that_is_too_busy_for_the_lease(whole_host):
+    with World(whole_host, min_wait_s=2) as world:
+        world.keep_servers_busy(90, delay_s=3)
+        world.run(10)
+        world.set_pace(1)
+        world.run(50)
+        revision = world.referee.record().revision
+        world.run(25)
+        record = world.referee.record()
+        assert (bool(record.lease), record.revision, record.terms.pace) == (True, revision, Pace(1))
+        world.settle()
+        world.run(5)
+        job, lost_s = world.start_job(), world.clock.now_s
+        world.cut("total", 10)
+        world.settle()
+        assert world.scheduler.dropped_s[job.id] - lost_s < 4.7
+
+
 @pytest.mark.parametrize("pace", [Pace(5), SLOWEST], ids=str)
 def test_a_guard_that_joins_a_large_and_busy_cluster_freezes_nothing(whole_host, pace):
     for seed in range(4):

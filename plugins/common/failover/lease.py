@@ -7,12 +7,14 @@ from collections.abc import Callable
 from .. import audit
 from ..errors import Late
 from ..policy.records import HostRecord, Pace, Stage, Terms
-from ..policy.timing import QUICKEST, patience_s
+from ..policy.timing import QUICKEST, lease_to_ask_s, patience_s
 from .guard_notes import GuardNotes
 from .store import Store
 from .terms import Drafter
 
 _MEMBERS = 3
+_FIRST_RENEWAL_S = 1.5
+"""What a guard expects at first. It may be one of thousands that start together."""
 
 
 class Lease:
@@ -28,8 +30,8 @@ class Lease:
     ) -> None:
         self._notes, self._lock, self._save, self._now = notes, lock, save, now
         self._drafter, self._store = drafter, store
-        self._id = self._failures = 0
-        self._late_calls = _MEMBERS  # it may be one of thousands that start together
+        self._id = self._length_s = self._failures = self._late_calls = 0
+        self._took_s = _FIRST_RENEWAL_S
         self._granted = self._ordered = notes.pace
         """The pace that the lease was granted for, and the one that the watcher asks for."""
         self._phase_s = zlib.crc32(drafter.boot_id.encode()) / 1000
@@ -45,7 +47,7 @@ class Lease:
     def retry_s(self) -> float:
         """Once each member has failed, haste would only add to etcd's trouble, unless a freeze is at stake."""
         at_stake = bool(self._notes.promises) and self._notes.clock.restarted_s <= self.renewed_s
-        return self._notes.pace.retry_s(hurried=self._failures <= _MEMBERS or at_stake)
+        return self._notes.pace.retry_s(hurried=(self._late_calls if at_stake else self._failures) <= _MEMBERS)
 
     def fresh_for_s(self) -> float:
         return self.renewed_s + self._notes.pace.overdue_s - self._now()
@@ -57,18 +59,17 @@ class Lease:
         """Renew the lease, or take it again. Returns when to do it next."""
         if not self._notes.host:
             return self._notes.pace.renew_s
-        self._failures += 1
-        self._store.allow(self._ordered.timeout_s(), patience_s(self._ordered, self._late_calls))
+        sent_s, self._failures = self._now(), self._failures + 1
+        self._store.allow(self._ordered.timeout_s(), patience_s(self._ordered, self._took_s, self._late_calls))
         try:
-            record = self._renew(self._notes.host, self._now())
+            record = self._renew(self._notes.host, sent_s)
         except Late:
             self._late_calls += 1
             raise
+        self._took_s, self._late_calls = self._now() - sent_s, 0
         if not record:
             return self.retry_s()
         self._failures = 0
-        if self._now() - self.renewed_s < self._ordered.timeout_s():
-            self._late_calls = 0
         if self._granted != self._ordered or self.is_outdated():
             return 0
         if any(verdict.stage is Stage.DROPPED for verdict in record.verdicts):
@@ -98,8 +99,9 @@ class Lease:
         held = self._id and self._store.renew_lease(self._id)
         known = self._record if held else None
         revision = (known or self._read(host)).revision
-        if not held or self._granted != self._ordered:
-            self._id, self._granted = self._store.grant_lease(self._ordered.lease_s), self._ordered
+        usable_s = self._length_s if held and self._granted == self._ordered else 0
+        if (length_s := lease_to_ask_s(self._ordered, self._now() - sent_s, usable_s)) != usable_s:
+            self._id, self._length_s, self._granted = self._store.grant_lease(length_s), length_s, self._ordered
         published = known.terms if known and known.lease == self._id else None
         with self._lock:
             terms = self._drafter.draft(published, self._granted)

@@ -121,7 +121,7 @@ class Terms(Struct, frozen=True):
     serial: int = 0
     """Of the last `pause` or `unpause` that the guard knew of."""
     pace: Pace = Pace()
-    """The lease that these terms were published with has its length."""
+    """The lease that these terms were published with is no shorter than its own."""
 
 
 class Stage(str, Enum):

@@ -173,9 +173,21 @@ def call_interval_s(promises: Iterable[Waits], pace: Pace) -> float:
     return max(pace.renew_s, min(waits_s, default=0) / 12)
 
 
-def patience_s(pace: Pace, late_calls: int) -> float:
+def patience_s(pace: Pace, last_renewal_s: float, late_calls: int) -> float:
     """For etcd. Two late calls may have been forwarded to a leader that has just died. More mean that it is busy."""
-    return min(pace.timeout_s() * 2.0 ** min(max(0, late_calls - 1), 10), PATIENCE_S)
+    usual_s = max(pace.timeout_s(), 4 * last_renewal_s)
+    return min(usual_s * 2.0 ** min(max(0, late_calls - 1), 10), PATIENCE_S)
+
+
+def lease_to_ask_s(pace: Pace, call_s: float, held_s: int = 0) -> int:
+    """A lease must outlast the three calls before its first renewal, or a busy etcd would grant leases in vain.
+
+    A long one only delays a verdict. It is kept until etcd is clearly quick again, because a new one costs two writes.
+    """
+    needed_s = min(math.ceil(6 * call_s), 4 * PATIENCE_S)
+    if not held_s:
+        return max(pace.lease_s, needed_s)
+    return held_s if 2 * needed_s > pace.lease_s else pace.lease_s
 
 
 def silent_since_s(lease_gone_s: float, last_call_s: float, watcher_started_s: float, pace: Pace) -> float:
