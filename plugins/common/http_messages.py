@@ -1,4 +1,4 @@
-"""As much of HTTP/1.1 as etcd's gateway and the watcher speak. Through http.client, a renewal takes twice the CPU."""
+"""As much of HTTP/1.1 as etcd's gateway and the watcher speak. Through http.client, a call takes 1.8 times the CPU."""
 
 import re
 import select
