@@ -114,6 +114,7 @@ def test_a_running_job(slurm, queue):
 def test_a_job_on_two_nodes_that_may_not_be_requeued(slurm, queue):
     (job,) = slurm.controller.jobs(ids=[queue.wide])
     assert (job.wide, job.requeue, list(slurm.controller.expand(job.nodes))) == (True, False, ["n1", "n2"])
+    assert job.cpus == int(shown(queue.wide)["NumCPUs"]) >= 2
 
 
 def test_jobs_by_host_include_hidden_partitions_and_task_0(slurm, queue):
