@@ -57,7 +57,7 @@ class CondorJobs:
         """Retained jobs are asked about for weeks, so a waiting job is read again only once it has changed."""
         with self._following:
             changes = self._log.changes()
-            kept = self._kept = {} if changes is None else untouched(self._kept, {id for id, _ in changes})
+            kept = self._kept = {} if changes is None else untouched(self._kept, {change.id for change in changes})
             known = {job: kept[job] for job in jobs if job in kept}
         unknown = set(jobs) - known.keys()
         ids = sorted(unknown if len(unknown) <= _AT_ONCE else {family_of(job) for job in unknown})

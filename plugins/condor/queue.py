@@ -5,6 +5,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from ..common.policy.records import Run, Scene, Verdict, show_jobs
 from ..common.processes import ProcessTable, kill
 from ..common.recent import Recent
 from .bar import Bar
+from .departures import Departures
 from .pinning import site_policies, why_pinned
 from .queue_log import open_log
 from .runs import Runs
@@ -34,13 +36,14 @@ class CondorQueue:
         self._door, self._bar = door, Bar(door)
         self._rescheduled_s = -math.inf
         self._runs = Runs(door, open_log(door), Recent(lambda: why_pinned(site_policies(door)), _POLICY_KEPT_S).get)
+        self._departures = Departures(open_log(door))
 
     def describe(self, host: str, jobs: Sequence[str]) -> list[Run]:
         found = self._runs.among([job.rpartition("#")[2] for job in jobs])
         return [run if at == host else replace(run, elsewhere=at) for at, run in found if run.job in jobs]
 
     def look(self, host: str) -> Scene:
-        runs = self._runs.on(host)
+        runs = self._departures.runs_on(host, partial(self._runs.on, host))
         shadows = _shadows(runs)
         lost = "its shadow began with another job"  # it did so before mulligan set SHADOW_WORKLIFE
         return Scene(tuple(run if run.pinned or run in shadows else replace(run, pinned=lost) for run in runs))
@@ -72,8 +75,9 @@ class CondorQueue:
     def hasten(self, verdict: Verdict, since_drop_s: float) -> bool:
         if time.monotonic() - self._rescheduled_s < _RESCHEDULE_S:
             return False
-        idle = condor_q(f"{one_of(run.label for run in verdict.runs)} && JobStatus == 1")
-        if not query(self._door, [*idle, "-limit", "1"], ["ProcId"]):
+        labels = [run.label for run in verdict.runs]
+        idle = [*condor_q(f"{one_of(labels)} && JobStatus == 1"), "-limit", "1"]
+        if self._departures.are_placed_again(labels) or not query(self._door, idle, ["ProcId"]):
             return True
         self._reschedule(verdict)
         return since_drop_s > _HASTEN_FOR_S

@@ -1,10 +1,13 @@
-"""Which jobs have changed, by the end of the schedd's job_queue.log. Any condor_q, even by id, scans the queue."""
+"""Which jobs have changed, by the end of the schedd's job_queue.log.
+
+Any condor_q scans the queue, even by id: the lookup is a TODO in command_query_job_ads, up to 25.13.
+"""
 
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
@@ -15,8 +18,17 @@ _PATH_KEPT_S = 5
 """Asking for it again is also how a schedd that is down gets noticed."""
 _MOST_BYTES = 4 << 20
 """More than this takes longer to read than a scan does."""
-_ENTRY = re.compile(rb"^10[234] 0*(\d+\.-?\d+) ?(\S*)", re.MULTILINE)
+_ENTRY = re.compile(r"^10[234] 0*(\d+\.-?\d+) ?(\S*) ?(.*)", re.MULTILINE)
 """The removal of an ad, and the setting or removal of an attribute."""
+
+
+class Change(NamedTuple):
+    id: str
+    """`7.-1` is cluster 7."""
+    name: str
+    """In lower case. Empty where the ad is gone."""
+    value: str
+    """Empty where the attribute is gone."""
 
 
 class QueueLog:
@@ -25,11 +37,8 @@ class QueueLog:
         self._heading: tuple[int, bytes] | None = None
         self._offset = 0
 
-    def changes(self) -> set[tuple[str, str]] | None:
-        """Since the last call: ids (`7.-1` is cluster 7) with names in lower case, or "" where the ad is gone.
-
-        None if anything may have changed.
-        """
+    def changes(self) -> list[Change] | None:
+        """Since the last call, in order. None if anything may have changed."""
         path = self._path()
         known, self._heading = self._heading, None
         try:
@@ -47,7 +56,7 @@ class QueueLog:
         self._offset = begin + whole
         if not follows:
             return None
-        return {(id.decode(), name.decode("latin-1").lower()) for id, name in _ENTRY.findall(text, 0, whole)}
+        return [Change(id, name.lower(), rest) for id, name, rest in _ENTRY.findall(text.decode("latin-1"), 0, whole)]
 
 
 def open_log(door: Door) -> QueueLog:

@@ -45,22 +45,10 @@ class Runs:
         """The column with which they were read."""
         self._scanned_s = math.inf
         self._may_be_disconnected = True
-        self._placements = 0
-        """It grows whenever a job may have been given a host."""
-        self._empty_at: dict[str, int] = {}
 
     def on(self, host: str) -> list[Run]:
-        """Verdicts rest on this, so it is read afresh and waits for no other question, unless the host was empty."""
-        if host in self._empty_at:
-            with self._lock:
-                self._catch_up()
-        if self._empty_at.pop(host, None) == (placements := self._placements):
-            runs = []
-        else:
-            runs = [run for _, run in self._scan(f"{_HOST} == {quote(host)}")]
-        if not runs:
-            self._empty_at[host] = placements
-        return runs
+        """Verdicts rest on this, so it is read afresh and waits for no other question."""
+        return [run for _, run in self._scan(f"{_HOST} == {quote(host)}")]
 
     def among(self, labels: Sequence[str]) -> list[Placed]:
         with self._lock:
@@ -88,15 +76,12 @@ class Runs:
         changes = self._log.changes()
         if changes is None or column != self._known_by:
             self._known, self._known_by, self._may_be_disconnected = {}, column, True
-            self._placements += 1
             return
         unquoted = re.sub(r'"(?:\\.|[^"\\])*"', "", " ".join([_ON_A_HOST, *_COLUMNS, column]))
         names = {"", *re.findall(r"\w+", unquoted.lower())}
-        if stale := {id for id, name in changes if name in names}:
+        if stale := {change.id for change in changes if change.name in names}:
             self._known = untouched(self._known, stale)
-        changed = {name for _, name in changes}
-        self._may_be_disconnected |= _DISCONNECTED.lower() in changed
-        self._placements += bool(changed & {"remotehost", "jobstatus"})
+        self._may_be_disconnected |= _DISCONNECTED.lower() in {change.name for change in changes}
 
     def _scan(self, constraint: str) -> list[Placed]:
         found = []

@@ -7,6 +7,7 @@ import pytest
 
 from mulligan.common.door import Door
 from mulligan.common.errors import NoAnswer
+from mulligan.condor.departures import Departures
 from mulligan.condor.jobs import CondorJobs
 from mulligan.condor.queue_log import QueueLog, open_log
 from mulligan.condor.runs import Runs
@@ -97,12 +98,71 @@ def test_the_queue_is_scanned_for_lost_starters_only_while_there_may_be_one(sche
     assert (runs.disconnected(), runs.disconnected(), schedd.scans) == ([], [], 4)
 
 
-def test_a_dead_and_empty_host_costs_no_scan_until_some_job_is_placed(schedd, runs):
-    runs.disconnected()
-    assert (runs.on("n1"), runs.on("n1"), schedd.scans) == ([], [], 2)
+@pytest.fixture
+def departures(schedd):
+    return Departures(open_log(schedd))
+
+
+@pytest.fixture
+def count_on_n1(departures, runs):
+    return lambda: len(departures.runs_on("n1", lambda: runs.on("n1")))
+
+
+def test_an_empty_host_costs_no_scan_until_a_job_is_placed_on_it(schedd, count_on_n1):
+    assert count_on_n1() == 0
+    schedd.write('103 8.0 JobStatus 2\n103 8.0 RemoteHost "slot1@n2"\n')
+    assert (count_on_n1(), schedd.scans) == (0, 1)
     schedd.run("7.0")
-    schedd.write('103 7.0 RemoteHost "slot1@n1"\n')
-    assert [len(runs.on("n1")) for _ in range(2)] + [schedd.scans] == [1, 1, 4]
+    schedd.write('103 7.0 RemoteHost "slot1@N1"\n')
+    assert (count_on_n1(), count_on_n1(), schedd.scans) == (1, 1, 3)
+
+
+def test_a_requeue_and_the_next_start_are_seen_without_a_scan(schedd, departures, count_on_n1):
+    schedd.run("7.0")
+    schedd.run("7.1")
+    assert count_on_n1() == 2
+    schedd.write('104 7.0 RemoteHost\n104 7.1 RemoteHost\n103 7.0 RemoteHost "slot1@n2"\n')
+    assert (count_on_n1(), departures.are_placed_again(["7.0", "7.1"])) == (0, False)
+    schedd.write('103 7.1 RemoteHost "slot2@n2"\n')
+    assert (departures.are_placed_again(["7.0", "7.1"]), schedd.scans) == (True, 1)
+    schedd.write("104 7.1 RemoteHost\n")
+    assert not departures.are_placed_again(["7.1"])
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        "",
+        "104 7.1 RemoteHost\n",
+        '104 7.0 RemoteHost\n103 7.0 RemoteHost "slot1@n1"\n',
+        '103 7.0 Note "\r104 7.0 RemoteHost"\n',
+    ],
+)
+def test_a_host_is_scanned_while_a_job_may_be_on_it(schedd, count_on_n1, entries):
+    schedd.run("7.0")
+    count_on_n1()
+    schedd.write(entries)
+    assert count_on_n1() == 1
+
+
+def test_a_start_during_the_scan_of_a_host_is_not_lost(schedd, departures, count_on_n1):
+    def scan_that_another_thread_overtakes():
+        schedd.write('103 7.0 RemoteHost "slot1@n1"\n')
+        departures.are_placed_again([])
+        return []
+
+    departures.runs_on("n1", scan_that_another_thread_overtakes)
+    schedd.run("7.0")
+    assert count_on_n1() == 1
+
+
+def test_a_host_is_not_taken_for_empty_after_a_failed_scan_or_by_a_log_that_is_lost(schedd, departures, count_on_n1):
+    with pytest.raises(NoAnswer):
+        departures.runs_on("n1", lambda: Door().read(["false"]))
+    assert (count_on_n1(), schedd.scans) == (0, 1)
+    schedd.log.write_text("107 2 CreationTimestamp 1700000000\n")
+    schedd.run("7.0")
+    assert count_on_n1() == 1
 
 
 def test_a_retained_job_is_read_again_only_once_it_has_changed(schedd):
@@ -124,9 +184,9 @@ def test_a_list_of_ids_matches_exactly_those(ids):
 def test_half_a_line_waits_for_its_other_half(schedd):
     log = QueueLog(lambda: str(schedd.log))
     schedd.write("103 7.0 Job")
-    assert (log.changes(), log.changes()) == (None, set())
+    assert (log.changes(), log.changes()) == (None, [])
     schedd.write("Status 1\n")
-    assert log.changes() == {("7.0", "jobstatus")}
+    assert log.changes() == [("7.0", "jobstatus", "1")]
 
 
 @pytest.mark.parametrize(
