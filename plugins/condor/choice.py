@@ -7,7 +7,7 @@ import classad2
 from ..common.door import Door
 from ..common.policy.blame import SUSPECT
 from .job_ad import REASON
-from .tools import quote
+from .tools import condor_q_by_id, quote
 
 _MOST_SLOTS = 200
 _NAMES_A_HOST = re.compile(r"\b(Machine|Name)\b(?! *(=!=|!=|isnt))", re.IGNORECASE)
@@ -25,7 +25,7 @@ def can_run_elsewhere(door: Door, job: str, host: str) -> bool:
     for slot in slots:
         for name in (name for name in _RESOURCES if f"TotalSlot{name}" in slot):
             slot[name] = slot[f"TotalSlot{name}"]
-    ads = _ads(door, "condor_q", job)
+    ads = _ads(door, *condor_q_by_id([job]))
     if any(slot.matches(ad) for ad in ads for slot in slots):
         return True
     return len(slots) >= _MOST_SLOTS and any(not _NAMES_A_HOST.search(str(ad.get("Requirements"))) for ad in ads)

@@ -19,7 +19,7 @@ from ..common.scheduler import Diary
 from .job_ad import ARCHIVE, AVOID, AVOID_UNTIL, FAILURES, MARK, NEXT, REASON, RUN
 from .queue_log import open_log, untouched
 from .standing import READS, TRANSFER_HOLD, attempt_of, is_retained, standing_of
-from .tools import condor_q, number, one_of, query, quote, setting
+from .tools import condor_q_by_id, number, query, quote, setting
 
 _COLUMNS = {
     "job": 'strcat(ClusterId, ".", ProcId)',
@@ -94,8 +94,9 @@ class CondorJobs:
             self._door.change(["condor_release", "-constraint", rule], "go on with its policy", nothing="Couldn't find")
         queued = [errand for errand, state in states.items() if state == "queued"]
         fresh = [errand for errand in queued if not errand.pending_s]
-        for host in {errand.host for errand in fresh if not errand.second_opinion}:
-            self._stop_avoiding_if_alone([e.job for e in fresh if e.host == host and not e.second_opinion])
+        if (retries := [errand.job for errand in fresh if not errand.second_opinion]) and self._has_one_worker():
+            for batch in _batches(retries):
+                self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
         for batch in _batches([errand.job for errand in fresh if errand.second_opinion]):
             with suppress(NoAnswer):  # one has been removed
                 until = f"{AVOID_UNTIL}={int(now_s) + SECOND_OPINION_WAIT_S}"
@@ -173,12 +174,12 @@ class CondorJobs:
             with suppress(NoAnswer):  # it has been removed
                 self._door.change(argv, "count its failed attempts")
 
-    def _stop_avoiding_if_alone(self, jobs: list[str]) -> None:
-        host = self._door.read(["condor_q", jobs[0], "-af", AVOID]).strip()
-        others = ["condor_status", "-limit", "1", "-constraint", f"Machine != {quote(host)}", "-af", "Machine"]
-        if not self._door.read(others).strip():
-            for batch in _batches(jobs):
-                self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
+    def _has_one_worker(self) -> bool:
+        def other_than(host: str) -> str:
+            argv = ["condor_status", "-limit", "1", "-constraint", f"Machine != {quote(host)}", "-af", "Machine"]
+            return self._door.read(argv).strip()
+
+        return not other_than(other_than(""))
 
     def _read_name(self) -> str:
         """As the schedd makes it, for GlobalJobId."""
@@ -187,7 +188,7 @@ class CondorJobs:
         return host if is_host else name + host * name.endswith("@") if "@" in name else f"{name}@{host}"
 
     def _views(self, ids: Sequence[str]) -> list[JobView]:
-        rows = query(self._door, condor_q(one_of(ids)), list(_COLUMNS.values()))
+        rows = query(self._door, condor_q_by_id(ids), list(_COLUMNS.values()))
         return [_view({name: value for name, value in zip(_COLUMNS, row, strict=True) if value}) for row in rows]
 
 

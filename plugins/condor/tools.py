@@ -1,7 +1,7 @@
 """Reads HTCondor through its own commands: they match its version and its security, and can be given a deadline."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ..common.door import Door
 from ..common.marked_rows import new_mark, parse_rows
@@ -26,6 +26,12 @@ def query(door: Door, argv: Sequence[str], expressions: Sequence[str]) -> list[l
 def condor_q(constraint: str) -> list[str]:
     """The command for every user's jobs that match."""
     return ["condor_q", "-allusers", "-constraint", constraint]
+
+
+def condor_q_by_id(ids: Collection[str]) -> list[str]:
+    """The command for these jobs, or else these clusters. With a limit, the scan ends at the last job."""
+    limit = ["-limit", str(len(ids))] if ids and all("." in id for id in ids) else []
+    return [*condor_q(one_of(ids)), *limit]
 
 
 def one_of(ids: Iterable[str]) -> str:
