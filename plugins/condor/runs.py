@@ -13,14 +13,13 @@ from ..common.door import Door
 from ..common.policy.attributes import lost_after_s, valid_settings
 from ..common.policy.records import Run
 from .queue_log import QueueLog, untouched
-from .tools import condor_q, job_identity, number, one_of, query, quote
+from .tools import GLOBAL_ID, condor_q, job_identity, number, one_of, query, quote
 
 _HOST = "splitSlotName(RemoteHost)[1]"
-_LABEL = 'strcat(ClusterId, ".", ProcId)'
 _COLUMNS = (
     f"string({_HOST})",
-    job_identity(_LABEL),
-    _LABEL,
+    GLOBAL_ID,
+    'strcat(ClusterId, ".", ProcId)',
     "int(JobCurrentStartDate)",  # NumShadowStarts also grows when the schedd restarts
     "int(JobLeaseDuration)",
     'string(lost_after ?: "")',
@@ -85,10 +84,11 @@ class Runs:
 
     def _scan(self, constraint: str) -> list[Placed]:
         found = []
-        for host, job, label, began, lease, lost_after, owner, pinned in query(
+        for host, global_id, label, began, lease, lost_after, owner, pinned in query(
             self._door, condor_q(f"{_ON_A_HOST} && ({constraint})"), [*_COLUMNS, self._pinned_column()]
         ):
             wait_s = lost_after_s(valid_settings({"lost_after": lost_after}))
+            job = job_identity(global_id, label)
             run = Run(job, number(began), label, _age_s(number(began)), number(lease, 2400), pinned)
             found.append(Placed(host.lower(), replace(run, lost_after_s=wait_s, owner=owner)))
         return found

@@ -9,6 +9,7 @@ from ..common.paths import RUN_DIR
 
 BAR_FILE = RUN_DIR / "barred.conf"
 """The watcher writes it, and the schedd's config includes it."""
+GLOBAL_ID = 'string(GlobalJobId ?: "")'
 
 
 def quote(text: str) -> str:
@@ -62,9 +63,10 @@ def number(text: str, default: int = 0) -> int:
     return int(text) if re.fullmatch(r"-?\d{1,18}", text) else default
 
 
-def job_identity(ids: str) -> str:
-    """An expression for `schedd#cluster.proc`, given one for `cluster.proc`.
+def job_identity(global_id: str, label: str) -> str:
+    """By which a guard and a watcher know a job. Our config makes GlobalJobId immutable, as its ids always are.
 
-    Our config makes GlobalJobId immutable. The ids come from where an owner could never set them.
+    Guards and watchers of different releases compare these, so the leading backslash has to stay. Show `label`.
     """
-    return f'strcat(regexps("^([-A-Za-z0-9_.@]*)", string(GlobalJobId ?: ""), "\\\\1"), "#", {ids})'
+    schedd = re.split(r"[^-A-Za-z0-9_.@]", global_id, maxsplit=1)[0]
+    return f"\\{schedd}#{label}"

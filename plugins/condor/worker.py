@@ -12,7 +12,7 @@ from ..common.errors import NoAnswer
 from ..common.files import changed_at
 from ..common.policy.records import Start
 from ..common.processes import Process, read_process
-from .tools import job_identity, query, setting
+from .tools import GLOBAL_ID, job_identity, query, setting
 
 
 class CondorWorker:
@@ -49,8 +49,8 @@ class CondorWorker:
 
     def identify(self, starts: Sequence[Start]) -> dict[str, str]:
         argv = ["condor_status", "-direct", self._address(), "-constraint", "JobId =!= undefined"]
-        rows = query(self._door, argv, ["Name", job_identity("JobId")])
-        jobs = {name.partition("@")[0]: job for name, job in rows}
+        rows = query(self._door, argv, ["Name", GLOBAL_ID, "JobId"])
+        jobs = {name.partition("@")[0]: job_identity(global_id, label) for name, global_id, label in rows}
         # A starter that is still there after the query had that slot during it.
         return {start.key: jobs[_slot(start)] for start in starts if _slot(start) in jobs and _is_alive(start)}
 

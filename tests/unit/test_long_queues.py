@@ -7,6 +7,7 @@ import pytest
 
 from mulligan.common.door import Door
 from mulligan.common.errors import NoAnswer
+from mulligan.common.policy.records import Start
 from mulligan.condor.departures import Departures
 from mulligan.condor.jobs import CondorJobs
 from mulligan.condor.queue_log import QueueLog, open_log
@@ -31,7 +32,7 @@ class Schedd(Door):
             file.write(text)
 
     def run(self, label, host="n1", began=100):
-        self.rows.append([host, f"head#{label}", label, began, 2400, "", "user1"])
+        self.rows.append([host, f"head#{label}#1700000000", label, began, 2400, "", "user1"])
 
     def read(self, argv, nothing=None):
         if argv[0] == "condor_config_val":
@@ -71,6 +72,12 @@ def test_a_change_that_bears_on_a_job_is_seen_at_once(schedd, runs, entry):
     schedd.rows.clear()
     schedd.write(f"{entry}\n")
     assert runs.among(["7.0"]) == []
+
+
+def test_a_job_keeps_the_id_that_older_guards_know_and_is_shown_by_its_number(schedd, runs):
+    schedd.run("7.0")
+    ((_, run),) = runs.among(["7.0"])
+    assert (run.job, Start("slot1-9", run.job, 0, (), False, "", "", "").label) == ("\\head#7.0", "7.0")
 
 
 def test_a_change_during_a_scan_is_not_lost(schedd, runs):

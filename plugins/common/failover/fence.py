@@ -91,7 +91,7 @@ class Fence:
         deadline = time.monotonic() + _KILL_S
         while not _remove(ours) or _pids(groups):
             if time.monotonic() > deadline:
-                raise NoAnswer(f"job {start.job} is killed, but has not ended yet")
+                raise NoAnswer(f"job {start.label} is killed, but has not ended yet")
             time.sleep(0.005)
         _remove(pen.siblings if start.freeze_supervisors else ())
         self._forget(start)
@@ -111,7 +111,7 @@ class Fence:
                     else:
                         self._move_in(start, pen, pid, paths)
             except OSError as error:
-                audit.record("trouble", f"cannot freeze process {pid} of job {start.job}: {error}", logging.ERROR)
+                audit.record("trouble", f"cannot freeze process {pid} of job {start.label}: {error}", logging.ERROR)
         return caught
 
     def _freeze_in_place(self, start: Start, pen: Pen, paths: dict[str, str]) -> Cgroup | None:

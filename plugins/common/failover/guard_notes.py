@@ -30,7 +30,7 @@ class Tracked(Struct):
 
     @property
     def name(self) -> str:
-        return f"job {self.run.label if self.run else self.start.job or self.start.key}"
+        return f"job {self.run.label if self.run else self.start.label}"
 
 
 class GuardNotes(Struct):

@@ -23,6 +23,11 @@ class Start(Struct, frozen=True):
     cgroup: str
     """A pattern for the start of the path of the scheduler's own cgroup for it."""
 
+    @property
+    def label(self) -> str:
+        """As its owner knows it."""
+        return self.job.rpartition("#")[2] if self.job else self.key
+
 
 class Run(Struct, frozen=True):
     """One start of a job, as the scheduler sees it."""
