@@ -95,12 +95,9 @@ class CondorJobs:
         queued = [errand for errand, state in states.items() if state == "queued"]
         fresh = [errand for errand in queued if not errand.pending_s]
         if (retries := [errand.job for errand in fresh if not errand.second_opinion]) and self._has_one_worker():
-            for batch in _batches(retries):
-                self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}=0"], "there is no other host")
-        for batch in _batches([errand.job for errand in fresh if errand.second_opinion]):
-            with suppress(NoAnswer):  # one has been removed
-                until = f"{AVOID_UNTIL}={int(now_s) + SECOND_OPINION_WAIT_S}"
-                self._door.change(["condor_qedit", *batch, until], "have it wait for another host")
+            self._avoid_until(retries, 0, "there is no other host")
+        opinions = [errand.job for errand in fresh if errand.second_opinion]
+        self._avoid_until(opinions, int(now_s) + SECOND_OPINION_WAIT_S, "have it wait for another host")
         # A requeue gives up the claim, and the startd takes some seconds to offer that slot again.
         freed = {errand for errand in errands if errand.second_opinion and now_s < errand.since_s + _OFFERED_BY_S}
         if queued or freed:
@@ -173,6 +170,11 @@ class CondorJobs:
             argv = ["condor_qedit", errand.job, f"{FAILURES}={number(view.note) + lost}"]
             with suppress(NoAnswer):  # it has been removed
                 self._door.change(argv, "count its failed attempts")
+
+    def _avoid_until(self, jobs: Sequence[str], until_s: int, why: str) -> None:
+        for batch in _batches(jobs):
+            with suppress(NoAnswer):  # one has been removed
+                self._door.change(["condor_qedit", *batch, f"{AVOID_UNTIL}={until_s}"], why)
 
     def _has_one_worker(self) -> bool:
         def other_than(host: str) -> str:
