@@ -18,6 +18,8 @@ _UNPACED_FOR_S = 15
 _CONFIRM_S = 5
 _ADVERTISE_S = 6
 """A startd takes a few seconds to advertise a freed slot."""
+_CLAIM_FAILS_S = 70
+"""The schedd calls a dead startd for STARTD_CONTACT_TIMEOUT, 45 s, and gives up some 20 s late at most."""
 
 
 class Bar:
@@ -30,11 +32,14 @@ class Bar:
         """None while the schedd may have another file."""
         self._unpaced, self._unpaced_until = False, 0
         self._offer_at = math.inf
+        self._past_claims: set[str] = set()
+        """The barred hosts on which every claim has failed by now."""
 
     def _revive_matched_jobs(self) -> None:
-        """A job whose claim on a lost host failed stays marked as matched until the schedd rebuilds its list of jobs.
+        """The schedd's list of jobs to offer leaves out a matched one, even after its claim has failed or been barred.
 
-        That can take 20 minutes. Writing any job's priority, even unchanged, has it rebuilt (catDirtyPrioRec).
+        The next rebuild can be 20 minutes away. Writing any job's priority, even unchanged, asks for one
+        (catDirtyPrioRec).
         """
         idle = [*condor_q("JobStatus == 1 && isInteger(JobPrio)"), "-limit", "1"]
         with suppress(NoAnswer):
@@ -51,15 +56,20 @@ class Bar:
             if now >= self._offer_at:
                 self._offer_at = math.inf
                 self._revive_matched_jobs()
-                self._door.change(["condor_reschedule"], "use the workers that are back")
+                self._door.change(["condor_reschedule"], "match the jobs that waited for a silent worker")
             if old is None and not hosts and not BAR_FILE.exists():
                 self._barred_at = {}
                 return
             if set(hosts).difference(old or ()):
                 self._unpaced_until = now + _UNPACED_FOR_S  # in the same reload, as a young job moves at once
-            self._apply({host: (old or {}).get(host, now) for host in hosts})
-            if set(old or ()).difference(hosts):
+            barred_at = {host: (old or {}).get(host, now) for host in hosts}
+            self._apply(barred_at)
+            if old is None or old.keys() - barred_at.keys():  # a watcher that has just started may be lifting a bar
                 self._offer_at = now + _ADVERTISE_S
+            past_claims = {host for host, at in barred_at.items() if now >= at + _CLAIM_FAILS_S}
+            if past_claims - self._past_claims:
+                self._offer_at = min(self._offer_at, now + _ADVERTISE_S)
+            self._past_claims = past_claims
 
     def lift_pacing(self) -> None:
         """For a while. With 100,000 jobs, the schedd would otherwise take 5 s to ask for a negotiation."""
