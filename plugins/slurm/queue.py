@@ -13,7 +13,7 @@ from ..common.policy.records import Run, Scene, Verdict
 from ..common.recent import Recent
 from .controller import RESTING, Controller, Job, Node, unfold
 from .library import installed_library
-from .occupants import jobs_on
+from .occupants import Occupants
 from .squeue import ACTIVE
 
 REASON_PREFIX = "mulligan:"
@@ -38,6 +38,7 @@ class SlurmQueue:
     def __init__(self, door: Door) -> None:
         self._door = door
         self._controller = Controller(door, installed_library(door))
+        self._occupants = Occupants(door, self._controller)
         self._timer_s = Recent(self._read_timer_s, _TIMER_KEPT_S)
         self._skips_prolog = Recent(self._controller.quick_rerun_skips_prolog, _TIMER_KEPT_S)
         self._launched: deque[tuple[str, int]] = deque(maxlen=_LAUNCHES_KEPT)
@@ -69,8 +70,10 @@ class SlurmQueue:
         silent = self._controller.nodes(flag="NOT_RESPONDING")
         dead = {node.name for node in silent if not node.flags & {"DOWN", "IDLE", *_PLANNED}}
         lost = defaultdict(list)
+        if not dead:  # a freeze that is due must not wait for it
+            self._occupants.keep_up()
         if 0 < len(dead) <= _FEW_HOSTS and self._controller.queue_is_long():
-            jobs = list({job.id: job for host in dead for job in jobs_on(self._door, self._controller, host)}.values())
+            jobs = list({job.id: job for host in dead for job in self._occupants.of(host)}.values())
         else:
             jobs = self._controller.jobs(ACTIVE, sorted(dead)) if dead else []
         for job in (job for job in jobs if job.state in ACTIVE):
@@ -156,7 +159,7 @@ class SlurmQueue:
                 self._controller.set_node(node.name, flag, "the site's own", node.reason)
 
     def _runs_on(self, host: str) -> tuple[Run, ...]:
-        return tuple(map(self._run, jobs_on(self._door, self._controller, host)))
+        return tuple(map(self._run, self._occupants.of(host)))
 
     def _lift(self, jobs: list[Job], others: list[Job] | None) -> None:
         groups = defaultdict(list)

@@ -14,7 +14,7 @@ from mulligan.condor.queue_log import QueueLog, open_log
 from mulligan.condor.runs import Runs
 from mulligan.condor.tools import one_of
 from mulligan.slurm.controller import JOB_FIELDS, Controller
-from mulligan.slurm.occupants import jobs_on
+from mulligan.slurm.occupants import Occupants
 from mulligan.slurm.queue import priority_to_be_next
 
 
@@ -218,19 +218,22 @@ class Slurmctld(Door):
     def __init__(self, usage, pending=100_000, nodes="n1"):
         super().__init__()
         self.usage, self.pending, self.nodes, self.steps, self.listings = usage, pending, nodes, "1\n1\n2\n", 0
+        self.suspended, self.since, self.suspensions = "", "Data since      Mon (100)\n", 0
 
     def read(self, argv, nothing=None):
         if argv[0] == "sdiag":
             if self.pending is None:
                 raise NoAnswer("sdiag failed")
-            return f"Jobs failed:    0\n\nJobs pending:   {self.pending}\nJobs running:   3\n"
+            calls = f"\tREQUEST_SUSPEND      ( 5014) count:{self.suspensions}  ave_time:9\n" * bool(self.suspensions)
+            return f"{self.since}Jobs failed:    0\n\nJobs pending:   {self.pending}\nJobs running:   3\n{calls}"
         if argv[0] != "squeue" or "--steps" in argv:
             return self.usage if argv[0] == "sinfo" else self.steps
         one = re.search(r"--jobs=(\d+)$", argv[-1])
         self.listings += not one
         mark = re.search(r"JobID:(\w+)", " ".join(argv))[1]
         row = dict.fromkeys(JOB_FIELDS, "1") | {"State": "RUNNING", "NodeList": self.nodes, "NumCPUs": "4"}
-        rows = (row | {"JobID": id} for id in ([one[1]] if one else "123"))
+        ids = [one[1]] if one else self.suspended if "--states=SUSPENDED" in argv else "123"
+        rows = (row | {"JobID": id} | ({"State": "SUSPENDED"} if id in self.suspended else {}) for id in ids)
         return "".join(value + mark for row in rows for value in row.values())
 
 
@@ -239,8 +242,15 @@ def _time_format(monkeypatch):
     monkeypatch.setenv("SLURM_TIME_FORMAT", "")  # the controller sets it
 
 
-def occupants(door):
-    return "".join(job.id for job in jobs_on(door, Controller(door), "n1")), door.listings
+def at_rest(door):
+    """As the watcher's poll leaves it."""
+    (known := Occupants(door, Controller(door))).keep_up()
+    return known
+
+
+def occupants(door, known=None):
+    known, door.listings = known or at_rest(door), 0
+    return "".join(job.id for job in known.of("n1")), door.listings
 
 
 def test_a_nodes_jobs_are_found_without_listing_a_long_queue():
@@ -266,6 +276,36 @@ def test_a_wide_job_accounts_for_a_node_only_if_it_has_whole_nodes(usage, found)
     door = Slurmctld(usage, nodes="n[1-2]")
     door.steps = "1\n"
     assert occupants(door) == found
+
+
+@pytest.mark.parametrize(
+    "sign", [{"suspensions": 1}, {"since": "Data since      Tue (200)\n"}], ids=["call", "restart"]
+)
+def test_a_suspended_job_with_no_step_is_found_by_one_listing(sign):
+    known = at_rest(door := Slurmctld("8/8/0/16|mixed|NO|OFF\n"))
+    vars(door).update(sign, suspended="3")
+    assert [occupants(door, known) for _ in range(2)] == [("123", 1), ("123", 0)]
+
+
+def test_a_suspended_job_does_not_account_for_the_one_that_has_its_cpus():
+    door = Slurmctld("8/8/0/16|mixed|NO|OFF\n")
+    door.suspended = "2"
+    assert occupants(door) == ("123", 1)
+
+
+def test_the_queue_is_listed_if_sdiag_says_nothing_of_suspensions():
+    door = Slurmctld("8/8/0/16|mixed|NO|OFF\n")
+    door.since = ""
+    assert occupants(door) == ("123", 1)
+
+
+def test_at_rest_the_queue_is_listed_again_only_after_a_suspension():
+    door, listings = Slurmctld(""), []
+    known = Occupants(door, Controller(door), lambda: 60 * len(listings))
+    for door.suspensions in (0, 0, 1, 1):
+        known.keep_up()
+        listings.append(door.listings)
+    assert listings == [1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("pending", [10, None])
