@@ -41,9 +41,9 @@ class SlurmLink:
         _, retry_owner, settings = seat.submitted.split(";", 2)
         self._submitted = Standing(read_settings(settings), retry_owner, can_requeue=retry_owner != "--no-requeue")
         # With no answer, every restart may have been a failure.
-        self._last = Look(self._submitted, attempt=seat.run + 1)
+        self._last = Look(self._submitted, attempt=seat.run + 1 if seat.rerun else 1)
         self._comment: str | None = None
-        self._workdir = seat.environment.get("SLURM_SUBMIT_DIR", "")
+        self._workdir = seat.workdir() or seat.environment.get("SLURM_SUBMIT_DIR", "")
         self._given_back: Step | None = None
         os.environ["PATH"] = f"{seat.site['commands']}:{os.defpath}"
         os.environ.update({name: seat.environment[name] for name in ("SLURM_CONF",) if name in seat.environment})
