@@ -102,7 +102,7 @@ class Controller:
         argv += ["--Node"] * bool(names or flag)
         argv += [*(_options(partition=partitions) or ["--all"]), *_options(nodes=names), *_FLAG_OPTIONS[flag]]
         lines = self._read(
-            "nodes", lambda: self._door.read(argv).splitlines(), names=names, partitions=partitions, flag=flag
+            "nodes", lambda: _node_rows(self._door.read(argv)), names=names, partitions=partitions, flag=flag
         )
         alike = {name: group for group in map(parse_node, lines) for name in unfold(group.name)}
         return [replace(alike[name], name=name) for name in sorted(alike)]
@@ -213,6 +213,11 @@ def unfold(nodes: str) -> Iterator[str]:
             yield prefix
         for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
             yield from (f"{prefix}{number:0{len(first)}}" for number in range(int(first), int(last or first) + 1))
+
+
+def _node_rows(text: str) -> list[str]:
+    """A reason can have several lines."""
+    return re.split(r"(?<=\|)\n(?=[^|\s]+\|\S+?\|\w*\|)", text.removesuffix("\n")) if text else []
 
 
 def parse_node(line: str) -> Node:

@@ -74,15 +74,19 @@ class SlurmGate:
         for job, _, code in (line.partition(" ") for line in self._new_lines()):
             if job in self._vouched:
                 self._vouched.remove(job)
-            elif code != "0:0" or successes or any(failed for *_, failed in self._unsettled):
+            elif job.isdigit() and (code != "0:0" or successes or any(failed for *_, failed in self._unsettled)):
                 self._unsettled.append((job, time.monotonic() + _SETTLE_S, code != "0:0"))
         ends = []
         for _ in range(min(len(self._unsettled), _QUERIES_A_CALL)):
             job, until_s, failed = self._unsettled.popleft()
-            rows = [
-                row for row in list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={job}") if row["JobID"] == job
-            ]
-            for row in rows:
+            try:
+                rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={job}")
+            except NoAnswer:
+                self._unsettled.appendleft((job, until_s, failed))
+                if not ends:
+                    raise
+                break
+            for row in (row for row in rows if row["JobID"] == job):
                 if row["State"] == "COMPLETING" and time.monotonic() < until_s:
                     self._unsettled.append((job, until_s, failed))
                 elif strike := strike_of(row):

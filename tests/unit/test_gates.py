@@ -8,6 +8,8 @@ import pytest
 from mulligan.common.door import Door
 from mulligan.common.errors import NoAnswer
 from mulligan.condor.gate import CondorGate
+from mulligan.slurm import gate
+from mulligan.slurm.controller import Controller
 from mulligan.slurm.finished import FinishedJobs
 from mulligan.slurm.gate import SlurmGate
 
@@ -60,6 +62,28 @@ def test_lifting_a_suspicion_undoes_no_drain_for_a_reboot(flag):
     with pytest.raises(NoAnswer, match=flag.upper()):
         SlurmGate(slurm, "n1").open()
     assert "scontrol" not in slurm.calls
+
+
+def test_a_reason_of_several_lines_hides_no_node():
+    slurm = Scheduler(sinfo="n1|idle+drain|100|fan |\n\nsee | ticket\x0c7\n|\nn[2-3]|idle|Unknown|none|\n")
+    assert Controller(slurm).workers()[1] == {"n1": "fan |\n\nsee | ticket\x0c7\n", "n2": "", "n3": ""}
+
+
+def test_no_end_is_lost_while_slurmctld_is_away(tmp_path, monkeypatch):
+    class Flaky(Scheduler):
+        def read(self, argv, nothing=None):
+            answer = super().read(argv)
+            if len(self.calls) in (2, 3):
+                raise NoAnswer("squeue failed")
+            return answer
+
+    monkeypatch.setattr(gate, "ENDS_FILE", tmp_path / "ends")
+    node = SlurmGate(Flaky([ROW | {"JobID": id, "JobArrayID": id, "WorkDir": "/"} for id in "123"]), "n1")
+    gate.ENDS_FILE.write_text("1 2:0\n2 2:0\n3 2:0\n")
+    assert [end.strike.job for end in node.ends(successes=False)] == ["1"]
+    with pytest.raises(NoAnswer):
+        node.ends(successes=False)
+    assert [end.strike.job for end in node.ends(successes=False)] == ["2", "3"]
 
 
 class Startd:
