@@ -88,6 +88,10 @@ def test_slurm_headers_as_people_type_them(boot):
         ("", ['--comment=mulligan: error_policy=%s%n"]]..os.exit()--'], "must be reclaim"),
     ):
         assert answer in sbatch(cluster, header, *options)
+    assert sbatch(cluster, "# MULLIGAN max_attempts=2\n" * 1000).count("remove the space") == 1
+    for first in ("#!/bin/bash\r", "#!/bin/bash\n", "#!/bin/bash\n#SBATCH -t 5\r"):
+        old_mac = f"{first}#MULLIGAN error_policy=restart\rtrue\r"
+        assert "UNIX line breaks" in cluster.head.attempt("sbatch", "--hold", input=old_mac, user="user1").stderr
     edit = cluster.head.attempt("scontrol", "update", "jobid=1", "comment=mulligan: max_attempts=10", user="user1")
     # Slurm 22.05 drops a script's message about an edit.
     old = "22.05" in cluster.head.run("scontrol", "--version")
