@@ -132,12 +132,12 @@ class FollowUp:
         return 0
 
     def _hold_host_crashers(self, name: str, runs: list[Run]) -> None:
-        for run, hosts in self._roster.note_losses(name, [run for run in runs if not run.ending]).items():
+        for run, hosts in self._roster.losses.note_runs(name, [run for run in runs if not run.ending]).items():
             if len(hosts) >= self._limits.max_lost_hosts:
                 why = f"{len(hosts)} hosts were lost while it ran ({', '.join(hosts)}), so it may be what crashes them"
                 with suppress(NoAnswer):  # the others must move in any case
                     self._queue.hold(run, why)
-                    self._roster.forget_losses(run.job)
+                    self._roster.losses.forget_job(run.job)
                     audit.record("job-held", f"job {run.label} is held: {why}", logging.WARNING)
                     step = f"{self._queue.release_command} {run.label}"
                     raise_alert(Alert("job-held", run.label, f"job {run.label} is held", (why,), step, run.owner))
@@ -159,7 +159,7 @@ class FollowUp:
         if any(verdict.stage is not Stage.CLEARED for verdict in record.verdicts):
             return self._take_back_unguarded(name, record)
         lost_s = min(self._progress_of(verdict).since_s for verdict in record.verdicts)
-        losses, forced = self._roster.earlier_losses(name, lost_s), any(v.forced and v.runs for v in record.verdicts)
+        losses, forced = self._roster.losses.earlier(name, lost_s), any(v.forced and v.runs for v in record.verdicts)
         if forced and (left_s := self._rest_s(name, record, losses)) > 0:
             return min(left_s, 5)
         self._resting.discard(name)
@@ -167,7 +167,7 @@ class FollowUp:
             self._queue.readmit(verdict)
         for verdict in record.verdicts:
             self._remove(verdict)
-        self._roster.note_return(name, losses + forced)
+        self._roster.losses.note_return(name, losses + forced)
         audit.record("returned", text := f"{name} is back, and its old copies are gone")
         if forced:
             raise_alert(Alert("host-back", name, text, undo=f"mulligan host disable {name}"))

@@ -3,21 +3,22 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 
 from .. import audit
 from ..notebook import Notebook
 from ..policy.records import HostRecord, Run, Verdict
-from ..policy.timing import FLAPS_FORGOTTEN_S, TOGETHER_S, brake_is_on, silent_since_s
+from ..policy.timing import TOGETHER_S, brake_is_on, silent_since_s
+from .losses import Flaps, Losses, LostHosts
 
 NEVER = math.inf
 PROBE_AFTER_S = 1.0
 """A guard that calls in place of renewing needs no probe."""
 _SAVE_ANSWERS_S = 1
 _CALLING_S = 60
-_LOSSES_FORGOTTEN_S = 7 * 86400
 
 
 class HostNotes(Struct, omit_defaults=True):
@@ -34,10 +35,8 @@ class WatcherNotes(Struct):
 
     format: int = 1
     hosts: dict[str, HostNotes] = {}
-    flaps: dict[str, tuple[int, float]] = {}
-    """By host: its losses in a row, and when it last returned."""
-    lost_hosts: dict[str, dict[int, tuple[str, float]]] = {}
-    """By job and run: the first host that was lost under it, and when. A switch takes many at once."""
+    flaps: Flaps = {}
+    lost_hosts: LostHosts = {}
 
 
 class Silence(Struct):
@@ -89,6 +88,8 @@ class Roster:
         self._hosts = {name: _Host() for name in self._notes.hosts}
         self._silences: dict[str, Silence] = {}
         self._answers_unsaved, self._answers_saved_s = False, -NEVER
+        save = partial(notebook.try_to_save, self._notes)
+        self.losses = Losses(self._notes.flaps, self._notes.lost_hosts, self._lock, save, now)
 
     def see(self, records: Mapping[str, HostRecord], complete: bool) -> list[str]:
         """Take in what etcd holds, however stale. Returns the hosts to attend."""
@@ -239,33 +240,6 @@ class Roster:
                 if new == HostNotes():
                     del self._notes.hosts[name]
                 self._notebook.try_to_save(self._notes)
-
-    def earlier_losses(self, name: str, lost_s: float) -> int:
-        """A note from the future is from before this host rebooted, and is dropped."""
-        count, returned_s = self._notes.flaps.get(name, (0, 0))
-        return count if lost_s - returned_s < FLAPS_FORGOTTEN_S and returned_s <= self._now() else 0
-
-    def note_return(self, name: str, losses: int) -> None:
-        with self._lock:
-            if losses or name in self._notes.flaps:
-                self._notes.flaps[name] = (losses, self._now())
-                self._notes.flaps = {host: flaps for host, flaps in self._notes.flaps.items() if flaps[0]}
-                self._notebook.try_to_save(self._notes)
-
-    def note_losses(self, name: str, runs: Sequence[Run]) -> dict[Run, list[str]]:
-        """Returns all the hosts that each job has lost within a week. `settle` saves it."""
-        with self._lock:
-            now_s, notes = self._now(), self._notes
-            for job, hosts in list(notes.lost_hosts.items()):
-                if not 0 <= now_s - max(at_s for _, at_s in hosts.values()) < _LOSSES_FORGOTTEN_S:
-                    del notes.lost_hosts[job]
-            for run in runs:
-                notes.lost_hosts.setdefault(run.job, {}).setdefault(run.number, (name, now_s))
-            return {run: sorted({host for host, _ in notes.lost_hosts[run.job].values()}) for run in runs}
-
-    def forget_losses(self, job: str) -> None:
-        with self._lock:
-            self._notes.lost_hosts.pop(job, None)
 
     def _restart_wait(self, name: str, host: _Host) -> None:
         record = host.record

@@ -180,7 +180,7 @@ class Watcher:
             step = "Check their switch. If one is known to be off: mulligan host lost NAME"
             raise_alert(Alert("brake", "the cluster", text, (evidence,), step))
         if scene.excuse:
-            self._roster.note_return(name, 0)  # a cloud node's name may come back on another machine
+            self._roster.losses.note_return(name, 0)  # a cloud node's name may come back on another machine
         if proof := silence.proof:
             verdict = judge_death(scene, proof)
         else:
