@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..common.door import Door
 from ..common.errors import NoAnswer, Silent
 from ..common.marked_rows import Row
-from ..common.policy.attempts import Decision, Standing, Step
+from ..common.policy.attempts import Decision, Standing, Step, settings_in_force
 from ..common.policy.attributes import read_settings
 from ..common.runner import saving
 from ..common.runner.clerk_client import ask
@@ -60,13 +60,15 @@ class SlurmLink:
         return self._last
 
     def pick_up(self) -> None:
-        holder, retain_dir = self._seat.holder, self._seat.site["retain_dir"]
+        holder, policy = self._seat.holder, settings_in_force(self._last.standing, self._seat.rules)["error_policy"]
+        # Slurm runs a job in /tmp if its working directory is missing. That suits one that has no files there.
+        store = self._seat.site["retain_dir"] or (self._workdir if policy == "retain" else "")
         stranded = os.stat(holder).st_mode & 0o1000 and not saving.is_empty(holder)
         stranded_as = read_text(f"{holder}/{_NUMBER}")
         if stranded and (not stranded_as.isdigit() or int(stranded_as) > saving.last_copy(self._folder)):
             self._seat.has_unsaved_files = True  # the only copy, so it stays marked until it is saved or discarded
-        elif retain_dir and self._last.attempt > 1 and not os.path.isdir(retain_dir):
-            raise OSError(f"{retain_dir} is missing")
+        elif store and self._last.attempt > 1 and not os.path.isdir(store):
+            raise OSError(f"{store} is missing")
         else:
             saving.restore_from_folder(holder, self._folder)
 

@@ -1,4 +1,4 @@
-"""A Slurm job's later runs, on a node whose squeue gives no answer."""
+"""A Slurm job's later runs, on a node with a fault."""
 
 import os
 
@@ -6,12 +6,13 @@ import pytest
 
 from mulligan.common.config import Config
 from mulligan.common.job_rules import snapshot_of
+from mulligan.slurm import link as slurm_link
 from mulligan.slurm.seat import SlurmSeat
 
 
 @pytest.fixture
 def seat(tmp_path, monkeypatch):
-    """Of the fourth run, submitted with --chdir."""
+    """Of the fourth run, submitted with --chdir. Its squeue gives no answer."""
     (tmp_path / "squeue").write_text("#!/bin/sh\necho Protocol authentication error >&2; exit 1\n")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", os.environ["PATH"])  # the link sets it
@@ -38,3 +39,18 @@ def test_retained_files_are_found_in_the_working_directory(seat, tmp_path):
     (link := seat.link()).look(signalled=False, patient=True)
     link.pick_up()
     assert (tmp_path / "holder/scratch/count").read_text() == "100"
+
+
+def test_only_a_retained_job_does_not_run_where_its_working_directory_is_missing(seat, tmp_path, monkeypatch):
+    row = {"JobID": "7", "State": "RUNNING", "Requeue": "1", "RestartCnt": "3", "WorkDir": f"{tmp_path}/unmounted"}
+    row |= {"PreemptTime": "N/A", "TimeLeft": "UNLIMITED"}
+    monkeypatch.setattr(slurm_link, "list_jobs", lambda *_: [row])
+
+    def pick_up(policy):
+        row["Comment"] = f"mulligan: error_policy={policy} attempt=2"
+        (link := seat.link()).look(signalled=False, patient=True)
+        link.pick_up()
+
+    pick_up("requeue")
+    with pytest.raises(OSError, match="unmounted is missing"):
+        pick_up("retain")
