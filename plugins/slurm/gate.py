@@ -76,7 +76,7 @@ class SlurmGate:
                 self._vouched.remove(job)
             elif job.isdigit() and (code != "0:0" or successes or any(failed for *_, failed in self._unsettled)):
                 self._unsettled.append((job, time.monotonic() + _SETTLE_S, code != "0:0"))
-        ends = []
+        ends: list[End] = []
         for _ in range(min(len(self._unsettled), _QUERIES_A_CALL)):
             job, until_s, failed = self._unsettled.popleft()
             try:

@@ -34,7 +34,9 @@ class Losses:
         with self._lock:
             if losses:
                 self._flaps[name] = (losses, self._now())
-            if losses or self._flaps.pop(name, None):
+                self._save()
+            elif name in self._flaps:
+                del self._flaps[name]
                 self._save()
 
     def note_runs(self, name: str, runs: Sequence[Run]) -> dict[Run, list[str]]:
