@@ -187,7 +187,7 @@ class SlurmLink:
     def _row(self) -> Row | None:
         rows = list_jobs(self._door, _FIELDS, "--states=all", f"--jobs={self._seat.id}")
         # Slurm would requeue only those parts of a heterogeneous job that allow it.
-        whole = {"Requeue": min((row["Requeue"] for row in rows), default="")}
+        whole = {} if "_" in self._seat.label else {"Requeue": min((row["Requeue"] for row in rows), default="")}
         return next(({**row, **whole} for row in rows if row["JobID"] == self._seat.id), None)
 
     def _read(self, row: Row | None) -> Look:

@@ -64,7 +64,7 @@ def test_requeue_moves_the_job_and_keeps_its_output(boot, scheduler):
     body = 'touch "$MULLIGAN_SCRATCH/x"; echo "out $MULLIGAN_ATTEMPT"; echo "err $MULLIGAN_ATTEMPT" >&2; '
     # On HTCondor, the last lacks its output file when it fails, which is a hold on stock.
     ways = {
-        "slurm": [[], ["--open-mode=append"], ["--nodes=2"]],
+        "slurm": [[], ["--open-mode=append"], ["--nodes=2"], ["--comment=two\n\nparagraphs"]],
         "condor": [[], [TRANSFER], [TRANSFER, "transfer_output_files = result"]],
     }
     tasks = [
