@@ -4,6 +4,8 @@ The cluster grows by steps. At each, the load is measured and a real worker lose
 """
 
 import json
+import math
+import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -12,6 +14,7 @@ import click
 from cpu import processes_cpu_s
 from report import table
 
+from mulligan.common.policy.timing import default_max_renewals, pace_for
 from mulligan.drill.cluster import LEASE_HOSTS
 from mulligan.drill.image import VENV, ensure_image
 from mulligan.drill.jobs import Job
@@ -48,7 +51,8 @@ class Site:
         added, self._guards = guards - self._guards, guards - guards % len(SWARMS)
         self._size.write_text(str(guards // len(SWARMS)))
         self.settle(60 + added / 30)
-        time.sleep(2 + self._guards / 1000)  # the last change of pace
+        due = self._guards / pace_for(self._guards + 2, default_max_renewals(os.cpu_count() or 1)).renew_s
+        wait_for(lambda: math.isclose(self.state()["renewals"], due), "the pace to fit the size", 90, 0.5)
         self.settle(60)
         return {"Jobs frozen on the way to this size": f"{self.state()['freezes'] - before['freezes']:,}"}
 

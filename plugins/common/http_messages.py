@@ -54,6 +54,9 @@ class Connection:
         """For a client between calls, which has something to read only if the server has closed the connection."""
         return bool(_CLOSE.search(self._fields) or self._arrivals.poll(0))
 
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
     def close(self) -> None:
         self._stream.close()
         self.socket.close()

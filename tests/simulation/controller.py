@@ -139,8 +139,10 @@ class WatcherClient:
 
     def acknowledge(self, host, timeout_s):
         def serve():
-            self._world.controller.attending.wake()
-            return self._world.controller.roster.acknowledge(host)
+            controller = self._world.controller
+            if (verdicts := controller.roster.acknowledge(host)) or controller.roster.silence(host):
+                controller.attending.wake()
+            return verdicts
 
         return self._call(timeout_s, serve, PATIENCE_S)
 

@@ -3,11 +3,11 @@
 import pytest
 
 from mulligan.common.errors import NoAnswer
-from mulligan.common.failover.pacer import set_pace
+from mulligan.common.failover.pacer import Pacer
 from mulligan.common.failover.roster import Roster, WatcherNotes
 from mulligan.common.failover.store import Store
 from mulligan.common.policy.records import Pace, Stage, Verdict
-from mulligan.common.policy.timing import QUICKEST, SLOWEST
+from mulligan.common.policy.timing import PATIENCE_S, QUICKEST, SLOWEST
 
 from .network import CONTROLLER, ETCD, WORKER
 from .notebook import Notebook
@@ -148,7 +148,7 @@ def test_guards_that_etcd_has_no_time_for_slow_the_pace_but_never_quicken_it():
     def pace_after(callers, roster):
         for number in range(callers):
             roster.acknowledge(f"new{number}")
-        set_pace(roster, store, max_renewals=10)
+        Pacer(roster, store, 10, world.controller.now_s).step()
         return store.read_orders().pace
 
     with World(whole_host=False) as world:
@@ -158,6 +158,27 @@ def test_guards_that_etcd_has_no_time_for_slow_the_pace_but_never_quicken_it():
         assert pace_after(1, restarted) == Pace(3)
         world.run(61)
         assert pace_after(0, roster) == QUICKEST
+
+
+def test_the_pace_slows_ahead_of_a_surge_and_then_fits_the_cluster_again():
+    with World(whole_host=False) as world:
+        store, roster, paces_s = Store(world.etcd), world.controller.roster, []
+        pacer, record = Pacer(roster, store, 500, world.controller.now_s), world.referee.record()
+        for second in range(40):
+            roster.see({f"new{number}": record for number in range(min(50 * second, 450))}, complete=False)
+            pacer.step()
+            paces_s.append(store.read_orders().pace.renew_s)
+            world.run(1)
+    assert (paces_s[:2], max(paces_s), paces_s[-1]) == ([0.4, 2], 3, 1)
+
+
+def test_a_guard_leaves_an_etcd_that_answers_too_late_more_time_than_it_takes(whole_host):
+    with World(whole_host) as world:
+        world.start_job()
+        world.keep_servers_busy(300, delay_s=15)
+        world.run(300)
+        assert 5 < world.network.abandoned[ETCD] < 5 + 300 / PATIENCE_S / 2
+        world.settle()
 
 
 def run_until(world, condition):

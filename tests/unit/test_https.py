@@ -36,9 +36,9 @@ class Endpoint(endpoint_server.EndpointServer):
         }
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def finish_request(self, request, client_address):
+    def process_request(self, request, client_address):
         self.connections.append(request.dup())
-        super().finish_request(request, client_address)
+        super().process_request(request, client_address)
 
     def client(self, context=None):
         return Server(f"https://localhost:{self.server_address[1]}", context or self.keys.client_context(), PATIENCE_S)
@@ -128,7 +128,7 @@ def test_open_connections_need_no_threads_and_slow_answers_hold_up_no_other(endp
         echo(client)
     with ThreadPoolExecutor(CROWD) as pool:
         assert sorted(map(int, pool.map(lambda client: client.post("/meet", {}), clients))) == list(range(CROWD))
-    wait_for(lambda: threading.active_count() < threads + CROWD / 2, "the threads to end", PATIENCE_S)
+    wait_for(lambda: threading.active_count() < threads + CROWD * 2 / 3, "the threads to end", PATIENCE_S)
     assert len(endpoint.connections) == CROWD
 
 

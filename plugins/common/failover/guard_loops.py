@@ -82,13 +82,11 @@ class GuardLoops:
             self._wake_fencing()
 
     def _call(self) -> float:
-        try:
-            next_s = self._guard.stand_in.call()
-        finally:
-            # Between two calls, so that it finds their connection free and needs none of its own.
-            if self._calls % _CALLS_A_LISTEN == 0:
-                self._listening.wake()
-            self._calls += 1
+        next_s = self._guard.stand_in.call()
+        # Between two calls, so that it finds their connection free and needs none of its own.
+        if self._calls % _CALLS_A_LISTEN == 0:
+            self._listening.wake()
+        self._calls += 1
         if self._guard.is_fencing():
             self.fencing.wake()
         fresh_s = self._guard.lease.fresh_for_s()  # at rest, the look notices when that runs out

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Callable
 
 from .. import audit
-from ..errors import Late
+from ..errors import Late, NoAnswer, Silent
 from ..policy.records import HostRecord, Pace, Stage, Terms
-from ..policy.timing import QUICKEST, lease_to_ask_s, patience_s
+from ..policy.timing import QUICKEST, back_off_s, lease_to_ask_s, patience_s
 from .guard_notes import GuardNotes
 from .store import Store
 from .terms import Drafter
@@ -31,7 +31,7 @@ class Lease:
         self._notes, self._lock, self._save, self._now = notes, lock, save, now
         self._drafter, self._store = drafter, store
         self._id = self._length_s = self._failures = self._late_calls = 0
-        self._took_s = _FIRST_RENEWAL_S
+        self._took_s, self._rest_until_s = _FIRST_RENEWAL_S, 0.0
         self._granted = self._ordered = notes.pace
         """The pace that the lease was granted for, and the one that the watcher asks for."""
         self._phase_s = zlib.crc32(drafter.boot_id.encode()) / 1000
@@ -47,7 +47,7 @@ class Lease:
     def retry_s(self) -> float:
         """Once each member has failed, haste would only add to etcd's trouble, unless a freeze is at stake."""
         at_stake = bool(self._notes.promises) and self._notes.clock.restarted_s <= self.renewed_s
-        return self._notes.pace.retry_s(hurried=(self._late_calls if at_stake else self._failures) <= _MEMBERS)
+        return self._notes.pace.retry_s(hurried=at_stake or self._failures <= _MEMBERS)
 
     def fresh_for_s(self) -> float:
         return self.renewed_s + self._notes.pace.overdue_s - self._now()
@@ -59,12 +59,14 @@ class Lease:
         """Renew the lease, or take it again. Returns when to do it next."""
         if not self._notes.host:
             return self._notes.pace.renew_s
-        sent_s, self._failures = self._now(), self._failures + 1
+        if (sent_s := self._now()) < self._rest_until_s:
+            return self._rest_until_s - sent_s
+        self._failures += 1
         self._store.allow(self._ordered.timeout_s(), patience_s(self._ordered, self._took_s, self._late_calls))
         try:
             record = self._renew(self._notes.host, sent_s)
-        except Late:
-            self._late_calls += 1
+        except NoAnswer as error:
+            self._note_failure(error, self._now() - sent_s)
             raise
         self._took_s, self._late_calls = self._now() - sent_s, 0
         if not record:
@@ -93,6 +95,12 @@ class Lease:
             with self._lock:
                 self._notes.promises = []
                 self._notes.confirm(sent_s, verdicts)
+
+    def _note_failure(self, error: NoAnswer, took_s: float) -> None:
+        """etcd is busy if it gave no answer on an open connection, or took long to give up itself."""
+        if isinstance(error, Late) or (not isinstance(error, Silent) and took_s > self._ordered.timeout_s()):
+            self._late_calls += 1
+            self._rest_until_s = self._now() + back_off_s(took_s, self._late_calls) * (1 - self._phase_s % 0.5)
 
     def _renew(self, host: str, sent_s: float) -> HostRecord | None:
         """Returns the record that confirms it."""

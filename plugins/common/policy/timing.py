@@ -179,6 +179,11 @@ def patience_s(pace: Pace, last_renewal_s: float, late_calls: int) -> float:
     return min(usual_s * 2.0 ** min(max(0, late_calls - 1), 10), PATIENCE_S)
 
 
+def back_off_s(failed_after_s: float, late_calls: int) -> float:
+    """etcd still carries out the writes that it was too busy to answer, so to repeat them at once would bury it."""
+    return max(0, min(failed_after_s, PATIENCE_S) - LEASE_S) * min(late_calls, 3)
+
+
 def lease_to_ask_s(pace: Pace, call_s: float, held_s: int = 0) -> int:
     """A lease must outlast the three calls before its first renewal, or a busy etcd would grant leases in vain.
 

@@ -21,7 +21,7 @@ from ..failover.addresses import listen_address
 from ..failover.agenda import THREADS, Agenda
 from ..failover.leadership import Leadership
 from ..failover.observer import FOLLOW_S, Observer
-from ..failover.pacer import PACE_S, set_pace
+from ..failover.pacer import PACE_S, Pacer
 from ..failover.power import PowerCheck
 from ..failover.probe import Answer, Prober
 from ..failover.roster import Roster, WatcherNotes
@@ -163,7 +163,8 @@ def _start_failover(
 
     def acknowledge(request: Request, _: str) -> object:
         verdicts = roster.acknowledge(request.host)
-        agenda.add([request.host])
+        if verdicts or roster.silence(request.host):
+            agenda.add([request.host])
         return verdicts
 
     def release(request: Request, address: str) -> object:
@@ -190,7 +191,7 @@ def _start_failover(
         max_renewals = config.failover.max_renewals or default_max_renewals(os.cpu_count() or 1)
         patient = open_store(setup, _ETCD_TIMEOUT_S, prefer_local=True)
         patient.allow(_ETCD_TIMEOUT_S, PATIENCE_S)
-        Loop("set the guards' pace", partial(set_pace, roster, patient, max_renewals), PACE_S).start()
+        Loop("set the guards' pace", Pacer(roster, patient, max_renewals, time.monotonic).step, PACE_S).start()
     for loop in (sharing, pulsing, holding, barring, Loop("follow etcd", follow, 0.1)):
         loop.start()
     threading.Thread(target=agenda.run, daemon=True).start()
