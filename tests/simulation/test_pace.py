@@ -121,9 +121,10 @@ def test_a_guard_that_joins_a_large_and_busy_cluster_freezes_nothing(whole_host,
             start_at(world, pace)
             world.power_off(0.1)
             world.keep_servers_busy(20, delay_s=1)
-            world.run(0.2)
-            world.start_job()
+            world.run(0.7)
+            job = world.start_job()
             world.settle()
+            assert job.host == WORKER
         assert not [line for line in world.referee.story if "froze" in line and "no renewal" in line]
         assert not world.network.abandoned.total()
 
@@ -138,7 +139,9 @@ def test_a_guard_that_is_cut_before_its_first_write_keeps_the_last_boots_promise
         world.run(0.1)
         grant = world.worker.store.grant_lease
         world.worker.store.grant_lease = lambda seconds: world.clock.sleep(30) or grant(seconds)
+        world.run(0.6)
         job = world.start_job()
+        assert job.host == WORKER
         world.cut("total", 25)
         world.run(25)
         assert job.host == ELSEWHERE
