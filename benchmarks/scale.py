@@ -36,8 +36,6 @@ class Slurm:
     query = "squeue"
     settle_s = 1.5
     """From a worker's return until the scheduler has calmed down."""
-    loss_s = 0
-    """From a verdict until the watcher has done all that a loss calls for."""
 
     def __init__(self, head: Host) -> None:
         self.head = head
@@ -79,7 +77,6 @@ class Condor:
     extra = "MEMORY = 16384\nMAX_JOBS_PER_SUBMISSION = 100000\nMAX_JOBS_PER_OWNER = 1000000"
     query = "condor_q"
     settle_s = 7.5
-    loss_s = 80
 
     def __init__(self, head: Host) -> None:
         self.head = head
@@ -193,7 +190,7 @@ class Trial:
     def rest(self) -> int:
         """The reads of the whole queue while one job runs, and one worker is off."""
         self.start("rest", 1)
-        time.sleep(max(5, self.time_of("verdict", 0) + self.tools.loss_s - time.time()))
+        time.sleep(5)
         before = self.reads()
         time.sleep(AT_REST_S)
         reads = self.reads() - before

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 from ..common.door import Door
 from ..common.errors import NoAnswer
@@ -32,8 +33,9 @@ class Bar:
         """None while the schedd may have another file."""
         self._unpaced, self._unpaced_until = False, 0
         self._offer_at = math.inf
-        self._past_claims: set[str] = set()
-        """The barred hosts on which every claim has failed by now."""
+        self._claimed: set[str] = set()
+        """The barred hosts that may have had a claim on its way."""
+        self._revive_at = math.inf
 
     def _revive_matched_jobs(self) -> None:
         """The schedd's list of jobs to offer leaves out a matched one, even after its claim has failed or been barred.
@@ -49,27 +51,38 @@ class Bar:
                 argv = ["condor_qedit", "-constraint", same, f"JobPrio={priority}"]
                 self._door.change(argv, "have the schedd offer every idle job again")
 
+    def _has_pending_claims(self) -> bool:
+        """As of the last reload. In a long queue, a needless rebuild would hold up the next one for seconds."""
+        with suppress(NoAnswer, OSError):
+            address = Path(setting(self._door, "SCHEDD_ADDRESS_FILE")).read_text().partition("\n")[0]
+            return query(self._door, ["condor_status", "-schedd", "-direct", address], ["NumPendingClaims"]) != [["0"]]
+        return True
+
     def keep_to(self, hosts: Collection[str]) -> None:
         """Called every second."""
         with self._lock:
             old, now = self._barred_at, int(time.time())
+            if now >= self._revive_at:
+                self._revive_at, self._offer_at = math.inf, now
+                self._revive_matched_jobs()
             if now >= self._offer_at:
                 self._offer_at = math.inf
-                self._revive_matched_jobs()
                 self._door.change(["condor_reschedule"], "match the jobs that waited for a silent worker")
             if old is None and not hosts and not BAR_FILE.exists():
                 self._barred_at = {}
                 return
-            if set(hosts).difference(old or ()):
+            if new := set(hosts).difference(old or ()):
                 self._unpaced_until = now + _UNPACED_FOR_S  # in the same reload, as a young job moves at once
             barred_at = {host: (old or {}).get(host, now) for host in hosts}
             self._apply(barred_at)
-            if old is None or old.keys() - barred_at.keys():  # a watcher that has just started may be lifting a bar
+            if new and not self._door.dry_run and self._has_pending_claims():
+                self._claimed |= new
+            if set(old or ()).difference(hosts):
                 self._offer_at = now + _ADVERTISE_S
-            past_claims = {host for host, at in barred_at.items() if now >= at + _CLAIM_FAILS_S}
-            if past_claims - self._past_claims:
-                self._offer_at = min(self._offer_at, now + _ADVERTISE_S)
-            self._past_claims = past_claims
+            ended = {host for host in self._claimed if now >= barred_at.get(host, 0) + _CLAIM_FAILS_S}
+            if ended or (old is None and not self._door.dry_run):  # an earlier watcher may have left a bar
+                self._claimed -= ended
+                self._revive_at = min(self._revive_at, now + _ADVERTISE_S)
 
     def lift_pacing(self) -> None:
         """For a while. With 100,000 jobs, the schedd would otherwise take 5 s to ask for a negotiation."""
