@@ -7,6 +7,7 @@ import ssl
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import msgspec
@@ -39,14 +40,14 @@ class Server:
         connection = None
         try:
             connection = self._open(timeout_s or self._timeout_s, patience_s)
-            status = self._ask(connection, path, body)
-            data = b"".join(connection.read_body())
+            data = b"".join(self._ask(connection, path, body))
         except OSError as error:
             if connection:
                 connection.close()
             raise self._explain(error) from None
+        status = connection.status
         self._keep(connection)
-        if status != "200":
+        if status != HTTPStatus.OK:
             raise NoAnswer(f"{self.url} answered {status}: {data[:200].decode(errors='replace')}")
         return data
 
@@ -54,9 +55,8 @@ class Server:
         """The deadline is for each line. An error comes as a line too."""
         try:
             with closing(self._open(timeout_s, 0)) as connection:
-                self._ask(connection, path, body)
                 rest = b""
-                for piece in connection.read_body():
+                for piece in self._ask(connection, path, body):
                     *lines, rest = (rest + piece).split(b"\n")
                     yield from lines
                 if rest:
@@ -90,11 +90,11 @@ class Server:
         else:
             connection.close()
 
-    def _ask(self, connection: Connection, path: str, body: object) -> str:
+    def _ask(self, connection: Connection, path: str, body: object) -> Iterator[bytes]:
         # A server that refuses our key hangs up after the handshake, and the read says why.
         with suppress(ConnectionError, ssl.SSLEOFError):
             connection.send(f"POST {path} HTTP/1.1{self._fields}", msgspec.json.encode(body))
-        return connection.read_head()
+        return connection.receive()
 
     def _explain(self, error: OSError) -> NoAnswer:
         if isinstance(error, ConnectionRefusedError):

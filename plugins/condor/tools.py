@@ -64,9 +64,6 @@ def number(text: str, default: int = 0) -> int:
 
 
 def job_identity(global_id: str, label: str) -> str:
-    """By which a guard and a watcher know a job. Our config makes GlobalJobId immutable, as its ids always are.
-
-    Guards and watchers of different releases compare these, so the leading backslash has to stay. Show `label`.
-    """
+    """By which a guard and a watcher know a job. Our config makes GlobalJobId immutable, as its ids always are."""
     schedd = re.split(r"[^-A-Za-z0-9_.@]", global_id, maxsplit=1)[0]
-    return f"\\{schedd}#{label}"
+    return f"{schedd}#{label}"

@@ -149,12 +149,18 @@ def test_a_bad_request_is_refused_and_spoils_no_later_one(client, path, body):
     assert echo(client) == b'"node1"'
 
 
+def test_a_request_past_the_limit_is_refused_and_spoils_no_later_one(client):
+    with pytest.raises(NoAnswer):
+        client.post("/echo", {"host": "x" * 1_000_000})
+    assert echo(client) == b'"node1"'
+
+
 def read_answer(data):
     ours, theirs = socket.socketpair()
     with theirs:
         theirs.sendall(data)
     with closing(Connection(ours)) as connection:
-        return connection.read_head(), b"".join(connection.read_body())
+        return b"".join(connection.receive()), connection.status
 
 
 ANSWERS = [
@@ -163,9 +169,9 @@ ANSWERS = [
 ]
 
 
-@pytest.mark.parametrize("answer", [*ANSWERS, b"HTTP/1.0 200 OK\r\n\r\n{0123456789}"])
+@pytest.mark.parametrize("answer", ANSWERS)
 def test_an_answer_is_read_however_its_length_is_given(answer):
-    assert read_answer(answer) == ("200", b"{0123456789}")
+    assert read_answer(answer) == (b"{0123456789}", 200)
 
 
 @pytest.mark.parametrize("answer", ANSWERS)

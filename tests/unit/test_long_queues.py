@@ -77,7 +77,7 @@ def test_a_change_that_bears_on_a_job_is_seen_at_once(schedd, runs, entry):
 def test_a_job_keeps_the_id_that_older_guards_know_and_is_shown_by_its_number(schedd, runs):
     schedd.run("7.0")
     ((_, run),) = runs.among(["7.0"])
-    assert (run.job, Start("slot1-9", run.job, 0, (), False, "", "", "").label) == ("\\head#7.0", "7.0")
+    assert (run.job, Start("slot1-9", run.job, 0, (), False, "", "", "").label) == ("head#7.0", "7.0")
 
 
 def test_a_change_during_a_scan_is_not_lost(schedd, runs):

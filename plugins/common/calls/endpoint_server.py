@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from ..errors import NoAnswer
-from ..http_messages import Connection
+from ..http_messages import BadMessage, Connection
 from ..policy.timing import KEEP_OPEN_S, PATIENCE_S
 from .endpoint import Request
 from .lobby import Lobby
@@ -43,7 +43,7 @@ class EndpointServer(socketserver.TCPServer):
         with suppress(OSError), plain:
             plain.settimeout(_HANDSHAKE_S)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._answer(Connection(self._context.wrap_socket(plain, server_side=True)), address)
+            self._answer(Connection(self._context.wrap_socket(plain, server_side=True), server_side=True), address)
 
     def _answer(self, connection: Connection, address: str) -> None:
         with suppress(OSError), ExitStack() as unless_kept:
@@ -56,12 +56,11 @@ class EndpointServer(socketserver.TCPServer):
                 unless_kept.pop_all()
 
     def _route(self, connection: Connection, address: str) -> tuple[HTTPStatus, bytes]:
-        path = connection.read_head()
-        if not 0 < (connection.length or 0) <= _MAX_REQUEST_BYTES:
-            return HTTPStatus.BAD_REQUEST, b"a request must give its length, of %d bytes at most" % _MAX_REQUEST_BYTES
         try:
-            request = msgspec.json.decode(b"".join(connection.read_body()), type=Request)
-            route = self.routes[path]
+            request = msgspec.json.decode(b"".join(connection.receive(_MAX_REQUEST_BYTES)), type=Request)
+            route = self.routes[connection.path]
+        except BadMessage as error:
+            return HTTPStatus.BAD_REQUEST, str(error).encode()
         except (ValueError, KeyError):
             return HTTPStatus.BAD_REQUEST, b"the watcher knows no such request"
         try:
