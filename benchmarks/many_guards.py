@@ -50,7 +50,7 @@ class Site:
         before = self.state()
         added, self._guards = guards - self._guards, guards - guards % len(SWARMS)
         self._size.write_text(str(guards // len(SWARMS)))
-        self.settle(60 + added / 30)
+        self.settle(60 + added / 12)
         due = self._guards / pace_for(self._guards + 2, default_max_renewals(os.cpu_count() or 1)).renew_s
         wait_for(lambda: math.isclose(self.state()["renewals"], due), "the pace to fit the size", 90, 0.5)
         self.settle(60)
@@ -63,7 +63,7 @@ class Site:
         services = [p for name in LEASE_HOSTS for p in self._cluster.hosts[name].processes("mulligan")]
         groups = {
             "etcd, all three members": [process for process in services if process.name() == "etcd"],
-            "The watcher": [process for process in services if "watcher" in process.cmdline()],
+            "The watcher": [min((p for p in services if "watcher" in p.cmdline()), key=lambda p: p.create_time())],
             "The guards": [process for host in self._swarms for process in host.processes("swarm")],
         }
         began, before = time.time(), self.state()
@@ -130,7 +130,7 @@ class Site:
 
 
 @click.command(help=__doc__)
-@click.option("--sizes", default="0,200,1000,5000,6000,8000,12000", show_default=True)
+@click.option("--sizes", default="0,200,1000,5000,6000,7000,8000", show_default=True)
 @click.option("--outages-at", default=1000, show_default=True, help="The size at which etcd and a switch fail too.")
 def main(sizes: str, outages_at: int) -> None:
     columns: dict[str, dict[str, str]] = {}

@@ -17,15 +17,15 @@ AT_ONCE = 4
 
 @click.command(help=__doc__)
 @click.option("--minutes", default=60.0)
-@click.option("--nice", default=0, help="Of the processes that keep the cores busy.")
-def main(minutes: float, nice: int) -> None:
+@click.option("--busy", default=os.cpu_count(), help="The cores to keep busy. Give 0 beside other work.")
+def main(minutes: float, busy: int) -> None:
     with ExitStack() as stack:
         clusters = [stack.enter_context(kind(ensure_image(), workers=2)) for kind in CLUSTERS.values()]
         for cluster in clusters:
             cluster.install()
             cluster.head.write("/shared/job.sh", JOB, mode="755")
-        for _ in range(os.cpu_count() or 1):
-            stack.callback(subprocess.Popen(["nice", f"-{nice}", "sh", "-c", "while :; do :; done"]).kill)
+        for _ in range(busy):
+            stack.callback(subprocess.Popen(["sh", "-c", "while :; do :; done"]).kill)
         end = time.monotonic() + 60 * minutes
         while time.monotonic() < end:
             for cluster in clusters * AT_ONCE:

@@ -30,6 +30,8 @@ from mulligan.common.processes import uptime_s
 HOST = socket.gethostname().partition(".")[0]
 STARTS_A_TURN = 6
 _TURN_S = 0.5
+UNSETTLED = 12
+"""As in a rolling install, no more start while this many are not at rest."""
 LOOK_S = 30
 """No job ever arrives, and a real guard looks on a core of its own."""
 loops: dict[str, "PooledLoop"] = {}
@@ -105,10 +107,11 @@ def main() -> None:
     ssl.SSLContext.sslsocket_class = CountedSocket
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     threading.Thread(target=agenda.run, daemon=True).start()
-    setup, guards = load_setup(CONFIG_DIR), {}
+    setup, guards, unsettled = load_setup(CONFIG_DIR), {}, 0
     while True:
         began_s = time.monotonic()
-        for number in range(len(guards), int(Path("/shared/swarm-size").read_text() or 0))[:STARTS_A_TURN]:
+        size = int(Path("/shared/swarm-size").read_text() or 0)
+        for number in range(len(guards), size)[: STARTS_A_TURN * (unsettled < UNSETTLED)]:
             machine = Machine(name := f"{HOST}-{number}")
             guards[machine] = Guard(
                 limits=setup.config.failover.limits,
@@ -129,6 +132,7 @@ def main() -> None:
             "freezes": sum(machine.freezes for machine in guards),
             "handshakes": CountedSocket.handshakes,
         }
+        unsettled = len(guards) - state["at rest"]
         (draft := Path(f"/shared/{HOST}.draft")).write_text(json.dumps(state))
         draft.replace(f"/shared/swarm-{HOST}.json")
         time.sleep(max(0, began_s + _TURN_S - time.monotonic()))
