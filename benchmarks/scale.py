@@ -219,6 +219,9 @@ class Trial:
         self.tools.remove(self.batches["first"])
 
     def apply_lease(self) -> str:
+        """To the waiting jobs. Those that are on a worker would take a transaction of their own."""
+        leaving = ("/usr/bin/condor_q", "-allusers", "-constraint", "JobStatus != 1", "-af", "ProcId")
+        wait_for(lambda: not self.head.run(*leaving), "the removed jobs to leave", 120, 2)
         log = self.head.disk / self.head.run("condor_config_val", "JOB_QUEUE_LOG").strip().lstrip("/")
         config = "/etc/mulligan/mulligan.yaml"
         self.head.write(config, self.head.run("cat", config) + "condor: {lease: 5m}\n")
