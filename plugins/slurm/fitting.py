@@ -8,6 +8,7 @@ from pathlib import Path
 from ..common.config import Config
 from ..common.door import Door
 from ..common.errors import MulliganError, NoAnswer
+from ..common.history.database import FILE_NAME
 from ..common.history.store import History
 from ..common.paths import STATE_DIR
 from ..common.policy.blame import BY_HAND, DISABLED, SUSPECT
@@ -80,7 +81,7 @@ class SlurmFitting:
                 yield f"{node.name} is out, because old copies may run there. After a reboot: {' '.join(lift)}"
 
     def _stop_avoiding(self) -> Iterator[str]:
-        if not (file := STATE_DIR / "history.db").exists():
+        if not (file := STATE_DIR / FILE_NAME).exists():
             return
         for errand in reversed(History(file).due_errands(math.inf)):
             if errand.undo is None:
