@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..common.door import Door
 from ..common.errors import NoAnswer, Silent
@@ -14,7 +14,7 @@ from ..common.marked_rows import Row
 from ..common.policy.attempts import Decision, Standing, Step, settings_in_force
 from ..common.policy.attributes import read_settings
 from ..common.runner import saving
-from ..common.runner.clerk_client import ask
+from ..common.runner.clerk_client import AbsentWatcher, ask
 from ..common.runner.disk import read_text
 from ..common.runner.link import Files, Look
 from ..common.runner.removal import remove
@@ -29,6 +29,8 @@ _AWAY = re.compile("Unable to contact|timed out|Zero Bytes|missing socket|standb
 _PATIENCE_S = 3600
 """While slurmctld is away the job could not end anyway: its slurmstepd waits too."""
 _STEPS_GONE_S = 60
+_WATCHER_BACK_S = 15
+"""A wide job that has failed holds its nodes this long for a watcher that is restarting."""
 _NUMBER = "number"
 """Holds the number that the scratch would have had as a saved copy."""
 _KEEP = 0o1700
@@ -88,13 +90,23 @@ class SlurmLink:
             wait_s = 0
             for _ in range(2 if nodes != self._seat.host else 0):
                 time.sleep(wait_s)
-                answer = ask(ask="unreachable", job=self._seat.label)
+                answer = self._ask_for_unreachable()
                 ago_s, wait_s = answer["ago_s"], answer["noticed_within_s"]
                 if lately := {host for host, seconds in ago_s.items() if time.time() - seconds >= since_s}:
                     ours = self._door.read(["scontrol", "show", "hostnames", nodes]).split()
                     if lost := lately.intersection(ours):
                         return str(min(lost))
         return ""
+
+    def _ask_for_unreachable(self) -> Any:
+        deadline_s = time.monotonic() + _WATCHER_BACK_S
+        while True:
+            try:
+                return ask(ask="unreachable", job=self._seat.label)
+            except AbsentWatcher:
+                if time.monotonic() > deadline_s or signal.SIGTERM in signal.sigpending():
+                    raise
+            time.sleep(0.5)
 
     def note_attempt(self, attempt: int) -> int:
         if self._comment is not None:

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from mulligan.drill.lab import wait_for
+from tests.lab.steps import stop_serving, wait_for_event
 from tests.lab.users import FAIL_ONCE, TRANSFER, Task, boot_for_policies, leftover_scratch, saved_files
 
 KEEP = 'echo "run $MULLIGAN_ATTEMPT"; touch "$MULLIGAN_SCRATCH/$MULLIGAN_ATTEMPT"; '
@@ -136,3 +137,20 @@ def test_files_that_could_not_be_saved_outlast_a_preemption_of_their_next_run(bo
     task.go()
     assert task.result() == 0
     wait_for(lambda: not leftover_scratch(cluster), "the scratch to go")
+
+
+@pytest.mark.thorough
+def test_a_wide_job_that_fails_over_a_cut_while_the_watcher_restarts_runs_again(boot):
+    cluster = boot("slurm", workers=2)
+    task = Task(cluster, 'pause; [ "$SLURM_RESTART_COUNT" ] || { echo failing; exit 1; }', "", "--nodes=2")
+    task.wait_for_run()
+    time.sleep(2)
+    stop_serving(cluster.head)
+    cluster.hosts["n2"].cut_cable()
+    task.go()
+    wait_for(lambda: "failing" in task.output, "the failure")
+    time.sleep(1)
+    cluster.serve(cluster.head)
+    wait_for_event(cluster, "requeued", "head")
+    cluster.hosts["n2"].heal_cable()
+    assert (task.result(), task.attempts) == (0, [1, 1])

@@ -11,7 +11,7 @@ from msgspec import Struct
 from .. import audit
 from ..notebook import Notebook
 from ..policy.records import HostRecord, Run, Verdict
-from ..policy.timing import TOGETHER_S, brake_is_on, silent_since_s
+from ..policy.timing import LEASE_S, TOGETHER_S, brake_is_on, silent_since_s
 from .losses import Flaps, Losses, LostHosts
 
 NEVER = math.inf
@@ -161,7 +161,7 @@ class Roster:
         """By this long after a fault its host's lease has expired, and it has been probed."""
         with self._lock:
             leases_s = [host.record.terms.pace.lease_s for host in self._hosts.values() if host.record.terms]
-        return max(leases_s, default=0) + 1
+        return max(leases_s, default=LEASE_S) + 1
 
     def silent_hosts(self) -> list[str]:
         """Those that have missed a probe too."""

@@ -15,7 +15,11 @@ _ANSWER_S = 15
 _LOOK_S = 1
 
 
-class SilentWatcher(OSError):
+class AbsentWatcher(OSError):
+    """It does not run, or cannot be reached."""
+
+
+class SilentWatcher(AbsentWatcher):
     """Not even a refusal came from the watcher's host."""
 
 
@@ -42,7 +46,8 @@ def ask(**fields: object) -> Any:
     except ValueError:
         raise OSError("the clerk's answer was cut short") from None
     if "trouble" in reply:
-        raise (SilentWatcher if reply.get("silent") else OSError)(reply["trouble"])
+        kind = SilentWatcher if reply.get("silent") else AbsentWatcher if reply.get("refused") else OSError
+        raise kind(reply["trouble"])
     return reply["answer"]
 
 

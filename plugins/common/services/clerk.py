@@ -19,7 +19,7 @@ from ..blame.warden_service import WardenService
 from ..calls.hearings import Opinion
 from ..calls.reports import Count, JobId, JobIds, Name, Report, Text, Time
 from ..calls.watchers import Watchers
-from ..errors import NoAnswer, Silent
+from ..errors import NoAnswer, Refused, Silent
 from ..policy.blame import Strike
 from ..processes import read_process
 from ..runner.clerk_client import SOCKET
@@ -143,7 +143,8 @@ class Clerk(socketserver.ThreadingUnixStreamServer):
             stories = self._watchers.ask_all(lambda watcher: watcher.relay("/story", question.job, user))
             return b'{"answer":[%b]}' % b",".join(stories)
         except NoAnswer as error:
-            return msgspec.json.encode({"trouble": str(error), "silent": isinstance(error, Silent)})
+            kinds = {"silent": isinstance(error, Silent), "refused": isinstance(error, Refused)}
+            return msgspec.json.encode({"trouble": str(error), **kinds})
 
 
 def _peer(connection: socket.socket) -> tuple[int, int]:
