@@ -2,11 +2,13 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ..common.config import Config
 from ..common.door import Door
 from ..common.durations import show_duration
+from ..common.errors import NoAnswer
 from ..common.policy.native import SlurmTimers, slurm_tuning
 from ..common.policy.timing import SHORTEST_TIMER_S
 from ..common.roles import Roles
@@ -23,6 +25,7 @@ _REQUEUE_DELAY = Setting("SchedulerParameters", "requeue_delay")
 _SCHED_DELAY = Setting("SchedulerParameters", "batch_sched_delay")
 _SCHED_INTERVAL = Setting("SchedulerParameters", "sched_interval")
 _RELOAD_S = 2
+_RELOAD_RETRIES = 2
 _RELOADS_CRED_EXPIRE_FROM = (23, 11)
 _INSTALL = "Run `mulligan install` on the controller"
 
@@ -65,10 +68,18 @@ class SlurmSite:
             reload_slurmd(self._door, why)
 
     def _controller_is_current(self) -> bool:
-        conf, live = SlurmConf(find_conf()), self._controller.settings()
+        conf, live = SlurmConf(find_conf()), self._settings_after_a_reload()
         ours = (_NODE_TIMEOUT, _CRED_EXPIRE, _REQUEUE_DELAY, _SCHED_DELAY)
         timers = all(leading_number(conf.get(setting), _default(setting)) == _live(live, setting) for setting in ours)
         return timers and hooks_are_current(conf, live)
+
+    def _settings_after_a_reload(self) -> dict[str, str]:
+        """The controller's own install may be reloading slurmctld just now, which drops calls."""
+        for _ in range(_RELOAD_RETRIES):
+            with suppress(NoAnswer):
+                return self._controller.settings()
+            time.sleep(_RELOAD_S)
+        return self._controller.settings()
 
     def review(self) -> Review:
         live = self._controller.settings()
